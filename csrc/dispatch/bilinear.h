@@ -1,0 +1,50 @@
+// The Autograd kernel of an operator that is linear in each of its two tensors. Beside what
+// operator.h asks for, Op has:
+//
+//   static constexpr const char* node_name = "OpBackward";
+//   static Tensors backward(grad, a, b, a_sizes, b_sizes);
+//
+// Each input's gradient reads the other input, which is undefined if that gradient is not wanted.
+#pragma once
+
+#include <ATen/core/LegacyTypeDispatch.h>
+
+#include "dispatch/autograd.h"
+#include "dispatch/operator.h"
+
+namespace gems::dispatch {
+
+template <class Op>
+Tensors bilinear_formula(const Tensors& grads, const Saved& saved) {
+  return Op::backward(grads[0], saved.for_input(1, 0), saved.for_input(0, 1), saved.sizes[0],
+                      saved.sizes[1]);
+}
+
+// Op(da, b) + Op(a, db), leaving out the terms whose change is undefined.
+template <class Op>
+at::Tensor differential(const at::Tensor& a, const at::Tensor& da, const at::Tensor& b,
+                        const at::Tensor& db) {
+  return sum_of(da.defined() ? Operator<Op>::call(da, b) : at::Tensor(),
+                db.defined() ? Operator<Op>::call(a, db) : at::Tensor());
+}
+
+template <class Op>
+at::Tensor bilinear_autograd(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b) {
+  at::Tensor result;
+  {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    result = Operator<Op>::handle().redispatch(keys & c10::after_autograd_keyset, a, b);
+  }
+  if (needs_grad(a) || needs_grad(b)) {
+    record(Op::node_name, bilinear_formula<Op>, {a, b}, result,
+           {needs_grad(b) ? a : at::Tensor(), needs_grad(a) ? b : at::Tensor()},
+           {a.sym_sizes(), b.sym_sizes()});
+  }
+  const at::Tensor da = tangent(a), db = tangent(b);
+  if (da.defined() || db.defined()) {
+    set_tangent(result, differential<Op>(primal(a), da, primal(b), db));
+  }
+  return result;
+}
+
+}  // namespace gems::dispatch

@@ -1,0 +1,122 @@
+// The functional and `.out` kernels of an operator with one result, from a description of it:
+//
+//   struct Op {
+//     static constexpr const char* name = "gems::op";
+//     static constexpr bool casts_to_out = ...;       // may out have another dtype?
+//     static Result check(args...);                   // sizes may be symbolic
+//     static void run(target, out, args...);          // our kernels; out is not empty
+//     static at::Tensor on_aten(args...);             // where there is no target
+//   };
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/DeviceGuard.h>
+#include <torch/library.h>
+
+#include "dispatch/out.h"
+#include "dispatch/tensors.h"
+#include "runtime/target.h"
+
+namespace gems::dispatch {
+
+inline const at::Tensor* as_tensor(const at::Tensor& tensor) { return &tensor; }
+template <class Other>
+const at::Tensor* as_tensor(const Other&) {
+  return nullptr;
+}
+
+// One kernel serves all three: it stops after the checks and the allocation on Meta.
+template <class Kernel>
+void register_backends(torch::Library& library, const std::string& name, Kernel kernel) {
+  for (const auto key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::Meta}) {
+    library.impl(name.c_str(), torch::dispatch(key, Kernel(kernel)));
+  }
+}
+
+// The caller's autocast has had its say by the time that a backend kernel calls ATen.
+struct WithoutAutocast : c10::impl::ExcludeDispatchKeyGuard {
+  WithoutAutocast() : ExcludeDispatchKeyGuard(c10::autocast_dispatch_keyset) {}
+};
+
+template <class Op, class Signature = decltype(Op::on_aten)>
+class Operator;
+
+template <class Op, class... Args>
+class Operator<Op, at::Tensor(Args...)> {
+ public:
+  static const auto& handle() {
+    static const auto found = find<at::Tensor(Args...)>("");
+    return found;
+  }
+
+  // Through the dispatcher, as a user's call.
+  static at::Tensor call(Args... args) { return handle().call(args...); }
+  static at::Tensor& call_out(at::Tensor& out, Args... args) {
+    static const auto found = find<at::Tensor&(Args..., at::Tensor&)>("out");
+    return found.call(args..., out);
+  }
+
+  // Registers both overloads for CPU, CUDA and Meta, and what else `.out` needs.
+  static void register_kernels(torch::Library& library) {
+    register_backends(library, Op::name, TORCH_FN(functional));
+    register_backends(library, std::string(Op::name) + ".out", TORCH_FN(into));
+    register_out_kernels(library, Op::name);
+  }
+
+ private:
+  template <class Signature>
+  static auto find(const char* overload) {
+    return c10::Dispatcher::singleton()
+        .findSchemaOrThrow(Op::name, overload)
+        .template typed<Signature>();
+  }
+
+  static at::Tensor compute(const std::optional<runtime::Target>& target, c10::Device device,
+                            const Result& result, Args... args) {
+    if (!target) {
+      const WithoutAutocast guard;
+      // Contiguous, as the Meta kernel promises to compilers.
+      return Op::on_aten(args...).contiguous();
+    }
+    at::Tensor out = allocate(result.sizes, result.dtype, device);
+    if (out.numel() > 0) {
+      Op::run(*target, out, args...);
+    }
+    return out;
+  }
+
+  static at::Tensor functional(Args... args) {
+    const c10::Device device = common_device(Op::name, {as_tensor(args)...});
+    const Result result = Op::check(args...);
+    if (device.is_meta()) {
+      return allocate(result.sizes, result.dtype, device);
+    }
+    const c10::DeviceGuard guard(device);
+    return compute(runtime::find_target(Op::name, device), device, result, args...);
+  }
+
+  static at::Tensor& into(Args... args, at::Tensor& out) {
+    const c10::Device device = common_device(Op::name, {as_tensor(args)..., &out});
+    const Result result = Op::check(args...);
+    check_out(Op::name, out, result, Op::casts_to_out);
+    if (device.is_meta()) {
+      resize_out(out, result);
+      return out;
+    }
+    const c10::DeviceGuard guard(device);
+    const auto target = runtime::find_target(Op::name, device);
+    if (!target || !writes_directly(out, result, {as_tensor(args)...})) {
+      const at::Tensor staged = compute(target, device, result, args...);
+      resize_out(out, result);
+      return out.copy_(staged);
+    }
+    resize_out(out, result);
+    if (out.numel() > 0) {
+      out.mutable_data_ptr();  // a copy-on-write tensor takes its own memory first
+      Op::run(*target, out, args...);
+    }
+    return out;
+  }
+};
+
+}  // namespace gems::dispatch

@@ -1,0 +1,165 @@
+#include "dispatch/out.h"
+
+#include <ATen/FunctionalTensorWrapper.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/native/Resize.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include "dispatch/tensors.h"
+#include "runtime/launch.h"
+
+namespace gems::dispatch {
+namespace {
+
+namespace functional = at::functionalization::impl;
+
+struct Bytes {
+  uint64_t begin, end;
+  bool intersects(Bytes other) const { return begin < other.end && other.begin < end; }
+};
+
+Bytes storage_bytes(const at::Tensor& tensor) {
+  const auto begin = reinterpret_cast<uint64_t>(tensor.storage().data());
+  return {begin, begin + tensor.storage().nbytes()};
+}
+
+// From the first element to the last. Unlike ATen's overlap test, this never answers "too hard".
+Bytes element_bytes(const at::Tensor& tensor) {
+  const runtime::Pointer first = runtime::pointer_to(tensor);
+  return {first.address, first.address + first.span * tensor.element_size()};
+}
+
+c10::ArrayRef<c10::IValue> arguments(const c10::OperatorHandle& op,
+                                     const torch::jit::Stack& stack) {
+  return torch::jit::last(stack, op.schema().arguments().size());
+}
+
+void refuse_gradients(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                      torch::jit::Stack* stack) {
+  for (const c10::IValue& argument : arguments(op, *stack)) {
+    if (argument.isTensor()) {
+      const at::Tensor& tensor = argument.toTensor();
+      TORCH_CHECK(!(c10::GradMode::is_enabled() && tensor.requires_grad()), op.schema().name(),
+                  ": out= does not support automatic differentiation, but an argument of shape ",
+                  shape_of(tensor), " requires grad");
+      TORCH_CHECK_NOT_IMPLEMENTED(!tensor._fw_grad(0).defined(), op.schema().name(),
+                                  ": out= does not support forward-mode differentiation");
+    }
+  }
+  const at::AutoDispatchBelowAutograd below;
+  op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+}
+
+void advance_version(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                     torch::jit::Stack* stack) {
+  const at::Tensor out = stack->back().toTensor();
+  // Raised here rather than by the version counter, which would be after the write.
+  TORCH_CHECK(!out.is_inference() || c10::InferenceMode::is_enabled(), op.schema().name(),
+              ": out is an inference tensor, which cannot be written outside inference mode");
+  {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
+  }
+  torch::autograd::impl::bump_version(out);
+}
+
+// The functional overload knows nothing of `out`, so the checks on it are run on meta tensors.
+void check_on_meta(const c10::OperatorHandle& op, torch::jit::Stack stack) {
+  const at::AutoDispatchSkipFunctionalize skip;
+  const c10::impl::ExcludeDispatchKeyGuard untraced(c10::DispatchKeySet(
+      {c10::DispatchKey::Python, c10::DispatchKey::PythonTLSSnapshot, c10::DispatchKey::PreDispatch,
+       c10::DispatchKey::FuncTorchDynamicLayerBackMode,
+       c10::DispatchKey::FuncTorchDynamicLayerFrontMode}));
+  for (c10::IValue& argument : stack) {
+    if (argument.isTensor()) {
+      const at::Tensor tensor = argument.toTensor();
+      argument = at::empty_strided_symint(tensor.sym_sizes(), tensor.sym_strides(),
+                                          tensor.options().device(at::kMeta));
+    }
+  }
+  op.callBoxed(stack);
+}
+
+void functionalize(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  torch::jit::Stack unwrapped = arguments(op, *stack).vec();
+  const at::Tensor out = unwrapped.back().toTensor();
+  bool any_functional = false;
+  for (c10::IValue& argument : unwrapped) {
+    if (argument.isTensor() && functional::isFunctionalTensor(argument.toTensor())) {
+      functional::sync(argument.toTensor());
+      argument = functional::from_functional_tensor(argument.toTensor());
+      any_functional = true;
+    }
+  }
+  if (!functional::isFunctionalTensor(out)) {
+    TORCH_CHECK(!any_functional, op.schema().name(),
+                ": cannot write a functionalized result to an out that is not functionalized");
+    const at::AutoDispatchSkipFunctionalize skip;
+    op.callBoxed(stack);
+    return;
+  }
+  check_on_meta(op, unwrapped);
+  unwrapped.pop_back();
+  at::Tensor result;
+  {
+    const at::AutoDispatchSkipFunctionalize skip;
+    const char* name = op.schema().name().c_str();
+    c10::Dispatcher::singleton().findSchemaOrThrow(name, "").callBoxed(unwrapped);
+    result = unwrapped.back().toTensor();
+  }
+  functional::replace_(out, result);  // also casts to out's dtype
+  functional::commit_update(out);
+  functional::sync(out);
+  torch::jit::drop(*stack, op.schema().arguments().size());
+  stack->emplace_back(out);
+}
+
+}  // namespace
+
+void check_out(const char* op, const at::Tensor& out, const Result& result, bool casts) {
+  if (casts) {
+    TORCH_CHECK(c10::canCast(result.dtype, out.scalar_type()), op, ": the result's dtype ",
+                result.dtype, " cannot be cast to out's, ", out.scalar_type());
+  } else {
+    TORCH_CHECK(result.dtype == out.scalar_type(), op, ": expected out of dtype ", result.dtype,
+                ", got ", out.scalar_type());
+  }
+  TORCH_CHECK(out.is_meta() || out.sym_sizes() != c10::SymIntArrayRef(result.sizes) ||
+                  at::has_internal_overlap(out) != at::MemOverlap::Yes,
+              op, ": out's elements overlap one another, with strides ",
+              shape_of(out.sym_strides()));
+}
+
+bool writes_directly(const at::Tensor& out, const Result& result,
+                     c10::ArrayRef<const at::Tensor*> inputs) {
+  if (out.scalar_type() != result.dtype || out.is_conj() || out.is_neg()) {
+    return false;
+  }
+  // Resizing may change an input's shape or move its storage, and spreads over that storage.
+  const bool resized = out.sym_sizes() != c10::SymIntArrayRef(result.sizes);
+  const auto bytes = resized ? storage_bytes : element_bytes;
+  return std::none_of(inputs.begin(), inputs.end(), [&](const at::Tensor* input) {
+    return input && (input->is_same(out) || bytes(*input).intersects(bytes(out)));
+  });
+}
+
+void resize_out(const at::Tensor& out, const Result& result) {
+  at::native::resize_output_symint(out, result.sizes);
+}
+
+void register_out_kernels(torch::Library& library, const std::string& name) {
+  using torch::CppFunction;
+  const std::string overload = name + ".out";
+  const auto add = [&](c10::DispatchKey key, CppFunction kernel) {
+    library.impl(overload.c_str(), torch::dispatch(key, std::move(kernel)));
+  };
+  add(c10::DispatchKey::Autograd, CppFunction::makeFromBoxedFunction<&refuse_gradients>());
+  add(c10::DispatchKey::ADInplaceOrView, CppFunction::makeFromBoxedFunction<&advance_version>());
+  add(c10::DispatchKey::Functionalize, CppFunction::makeFromBoxedFunction<&functionalize>());
+}
+
+}  // namespace gems::dispatch

@@ -1,0 +1,30 @@
+// What every `.out` overload shares.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/library.h>
+
+namespace gems::dispatch {
+
+// What an operator's checks find out about its result.
+struct Result {
+  c10::SymDimVector sizes;
+  at::ScalarType dtype;
+};
+
+// Throws unless `out` may receive the result: with `casts`, in any dtype that can_cast allows.
+void check_out(const char* op, const at::Tensor& out, const Result& result, bool casts);
+
+// Whether a kernel may write the result straight into `out`, once that is resized. If not, it is
+// computed apart and copied in, which gives the right answer even where `out` overlaps an input.
+bool writes_directly(const at::Tensor& out, const Result& result,
+                     c10::ArrayRef<const at::Tensor*> inputs);
+
+// Resizes as ATen does, with its warning for a tensor that was not empty.
+void resize_out(const at::Tensor& out, const Result& result);
+
+// Registers the Autograd, ADInplaceOrView and Functionalize kernels of `<name>.out`. Its last
+// argument is `out`, and `<name>` takes the others.
+void register_out_kernels(torch::Library& library, const std::string& name);
+
+}  // namespace gems::dispatch

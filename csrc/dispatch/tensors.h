@@ -1,0 +1,25 @@
+// Small things that every operator does with its tensors.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+
+namespace gems::dispatch {
+
+// Sizes as Python prints a shape, for messages: (3, 4).
+std::string shape_of(c10::SymIntArrayRef sizes);
+inline std::string shape_of(const at::Tensor& tensor) { return shape_of(tensor.sym_sizes()); }
+
+// The device of the first tensor. Throws if another differs; null and undefined ones pass.
+c10::Device common_device(const char* op, c10::ArrayRef<const at::Tensor*> tensors);
+
+// Throws NotImplementedError unless the dtype is fp16, bf16, fp32, fp64, complex64 or complex128.
+void check_inexact(const char* op, at::ScalarType dtype);
+// The same, but also allows bool, uint8 and the signed integers.
+void check_arithmetic(const char* op, at::ScalarType dtype);
+
+// A new contiguous tensor. `device` must be the current one.
+at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype, c10::Device device);
+
+}  // namespace gems::dispatch

@@ -1,0 +1,22 @@
+// gems._C: what is not an operator. It passes only strings and numbers, so it needs no torch.
+#include <pybind11/functional.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "runtime/control.h"
+
+namespace py = pybind11;
+namespace control = gems::control;
+
+PYBIND11_MODULE(_C, module) {
+  py::class_<control::Launch>(module, "Launch")
+      .def_readonly("symbol", &control::Launch::symbol)
+      .def_readonly("grid", &control::Launch::grid)
+      .def_readonly("words", &control::Launch::words);
+  module.def("set_hook", &control::set_hook, py::arg("hook"), py::arg("multiprocessors") = 0);
+  module.def("force", &control::force, py::arg("symbol") = "", py::arg("programs_per_sm") = 0);
+  module.def("rehearse", &control::rehearse, py::arg("call"));
+  module.def("symbols", &control::symbols);
+  module.def("archs", &control::archs);
+  module.def("why_unserved", &control::why_unserved, py::arg("device_index"));
+}

@@ -1,0 +1,118 @@
+#include "runtime/control.h"
+
+#include <c10/util/Exception.h>
+#include <c10/util/ScopeExit.h>
+
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "runtime/overrides.h"
+
+namespace gems {
+namespace {
+
+// The least among the supported GPUs, so that what is planned for an emulated one suits them all.
+constexpr int kEmulatedSharedBytes = 99 * 1024;
+
+std::atomic<const runtime::Program*> forced{nullptr};
+std::atomic<int> forced_per_sm{0};
+std::atomic<int> emulated_multiprocessors{0};
+thread_local std::vector<control::Launch>* rehearsal = nullptr;
+
+std::atomic<bool> hooked{false};  // spares ordinary launches the lock
+std::mutex hook_mutex;
+
+// Never destroyed: the hook may hold Python objects, and Python may be gone by then.
+std::shared_ptr<control::Hook>& hook_slot() {
+  static auto& slot = *new std::shared_ptr<control::Hook>;
+  return slot;
+}
+
+std::shared_ptr<control::Hook> current_hook() {
+  const std::lock_guard lock(hook_mutex);
+  return hook_slot();
+}
+
+}  // namespace
+
+namespace control {
+
+void set_hook(Hook hook, int multiprocessors) {
+  auto replacement = hook ? std::make_shared<Hook>(std::move(hook)) : nullptr;
+  const std::lock_guard lock(hook_mutex);
+  hooked = replacement != nullptr;
+  emulated_multiprocessors = replacement ? multiprocessors : 0;
+  hook_slot().swap(replacement);
+}
+
+void force(const std::string& symbol, int programs_per_sm) {
+  const runtime::Program* found = nullptr;
+  for (const runtime::Program* program : kernels::all_programs()) {
+    found = symbol == program->symbol ? program : found;
+  }
+  TORCH_CHECK(found || symbol.empty(), "gems: no variant is named ", symbol);
+  forced = found;
+  forced_per_sm = programs_per_sm;
+}
+
+std::vector<Launch> rehearse(const std::function<void()>& call) {
+  std::vector<Launch> launches;
+  auto* outer = std::exchange(rehearsal, &launches);
+  const auto restore = c10::make_scope_exit([outer] { rehearsal = outer; });
+  call();
+  return launches;
+}
+
+std::vector<std::string> symbols() {
+  std::vector<std::string> names;
+  for (const runtime::Program* program : kernels::all_programs()) {
+    names.emplace_back(program->symbol);
+  }
+  return names;
+}
+
+std::vector<int> archs() { return kernels::built_archs().vec(); }
+
+std::string why_unserved(int device_index) {
+  return runtime::why_unserved(static_cast<c10::DeviceIndex>(device_index));
+}
+
+}  // namespace control
+
+namespace runtime {
+
+std::optional<Target> emulated_target() {
+  const int multiprocessors = emulated_multiprocessors;
+  if (multiprocessors <= 0) {
+    return std::nullopt;
+  }
+  return Target{c10::kCPU, kernels::built_archs().front(), multiprocessors, kEmulatedSharedBytes};
+}
+
+const Program* forced_program() { return forced; }
+
+int forced_programs_per_sm() { return forced_per_sm; }
+
+bool intercept(const Target& target, const Program& program, std::array<Index, 2> grid,
+               const void* args, size_t bytes) {
+  if (C10_LIKELY(!rehearsal && !hooked && target.device.is_cuda())) {
+    return false;
+  }
+  control::Launch launch{program.symbol, grid, std::vector<int64_t>(bytes / sizeof(int64_t))};
+  std::memcpy(launch.words.data(), args, bytes);
+  if (rehearsal) {
+    rehearsal->push_back(std::move(launch));
+    return true;
+  }
+  const auto hook = current_hook();
+  TORCH_CHECK(hook || target.device.is_cuda(), "gems: the launch hook was removed during a call");
+  if (hook) {
+    (*hook)(launch);
+  }
+  return !target.device.is_cuda();
+}
+
+}  // namespace runtime
+}  // namespace gems

@@ -1,0 +1,57 @@
+// What the build generates for each kernel (see triton_src/aot/codegen.py).
+#pragma once
+
+#include <c10/util/ArrayRef.h>
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "runtime/arguments.h"
+
+namespace gems::runtime {
+
+struct Cubin {
+  const unsigned char* image;
+  int arch;        // 90 is sm_90
+  int min_driver;  // 12000 is CUDA 12.0
+  int shared_bytes;
+  bool waits;  // for the stream's earlier work, so it may be launched before that has finished
+
+  // Filled in on first use.
+  mutable std::atomic<void*> kernel{nullptr};
+  mutable std::atomic<uint64_t> ready_devices{0};  // one bit each
+};
+
+// A variant, apart from its kernel's types.
+struct Program {
+  const char* symbol;
+  int warps;
+  c10::ArrayRef<uint16_t> words;  // which words of the arguments the cubin takes, in order
+  c10::ArrayRef<Cubin> cubins;
+
+  const Cubin* cubin_for(int arch) const {
+    for (const Cubin& cubin : cubins) {
+      if (cubin.arch == arch) {
+        return &cubin;
+      }
+    }
+    return nullptr;
+  }
+};
+
+template <class Kernel>
+struct Variant : Program {
+  typename Kernel::Config config;  // its constexpr parameters
+  bool narrow;                     // 32-bit indices
+  bool (*accepts)(const typename Kernel::Args&);
+};
+
+}  // namespace gems::runtime
+
+namespace gems::kernels {
+
+c10::ArrayRef<int> built_archs();
+std::vector<const runtime::Program*> all_programs();
+
+}  // namespace gems::kernels

@@ -1,0 +1,106 @@
+#include "runtime/launch.h"
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/SmallVector.h>
+
+#include <mutex>
+
+#include "runtime/driver.h"
+
+namespace gems::runtime {
+namespace {
+
+constexpr int kWarpSize = 32;
+constexpr int kScratchPointers = 2;  // Triton's hidden parameters; the build checks they are unused
+// Older drivers cannot capture a dependent launch into a CUDA graph.
+constexpr int kFirstDriverWithDependentLaunch = 12030;
+
+// A thread that has made no CUDA runtime call has no context, and the driver does not supply one.
+void enter_context(const Driver& api, CUdevice device) {
+  CUdevice current;
+  if (C10_LIKELY(api.get_context_device(&current) == CUDA_SUCCESS && current == device)) {
+    return;
+  }
+  CUcontext primary;
+  api.check(api.retain_primary_context(&primary, device), "get the GPU's context");
+  api.check(api.set_current_context(primary), "enter the GPU's context");
+}
+
+CUkernel load(const Driver& api, const Program& program, const Cubin& cubin, CUdevice device) {
+  // Devices past the 64th have no bit, and repeat the set-up on each launch.
+  const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
+  if (C10_LIKELY(cubin.ready_devices & bit)) {
+    return static_cast<CUkernel>(cubin.kernel.load());
+  }
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  auto kernel = static_cast<CUkernel>(cubin.kernel.load());
+  if (!kernel) {
+    CUlibrary library;
+    api.check(api.load_library(&library, cubin.image, nullptr, nullptr, 0, nullptr, nullptr, 0),
+              "load", program.symbol);
+    api.check(api.get_kernel(&kernel, library, program.symbol), "find", program.symbol);
+    cubin.kernel = kernel;
+  }
+  api.check(api.set_kernel_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                     cubin.shared_bytes, kernel, device),
+            "reserve shared memory for", program.symbol);
+  cubin.ready_devices |= bit;
+  return kernel;
+}
+
+}  // namespace
+
+Pointer pointer_to(const at::TensorBase& tensor) {
+  if (!tensor.defined() || tensor.numel() == 0) {
+    return {};
+  }
+  Index span = 1;
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    span += (tensor.size(d) - 1) * tensor.stride(d);
+  }
+  return {reinterpret_cast<uint64_t>(tensor.const_data_ptr()), span, tensor.scalar_type()};
+}
+
+void launch_program(const Target& target, const Program& program, Grid grid, const void* args,
+                    size_t bytes) {
+  TORCH_CHECK(grid[0] <= kMaxGrid[0] && grid[1] <= kMaxGrid[1], program.symbol,
+              ": the tensors are too large for one grid, needing ", grid[0], " by ", grid[1]);
+  if (intercept(target, program, grid, args, bytes)) {
+    return;
+  }
+  const Driver& api = driver();
+  const Cubin& cubin = *program.cubin_for(target.arch);
+  const CUdevice device = target.device.index();
+  enter_context(api, device);
+  const CUkernel kernel = load(api, program, cubin, device);
+
+  // A 32-bit parameter is read from the low half of its word: every CUDA host is little-endian.
+  auto* words = static_cast<int64_t*>(const_cast<void*>(args));
+  c10::SmallVector<void*, 128> parameters;
+  for (const uint16_t word : program.words) {
+    parameters.push_back(words + word);
+  }
+  void* no_scratch = nullptr;
+  parameters.append(kScratchPointers, &no_scratch);
+
+  CUlaunchAttribute early_start{};
+  early_start.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early_start.value.programmaticStreamSerializationAllowed = 1;
+
+  CUlaunchConfig config{};
+  config.gridDimX = static_cast<unsigned>(grid[0]);
+  config.gridDimY = static_cast<unsigned>(grid[1]);
+  config.blockDimX = program.warps * kWarpSize;
+  config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
+  config.sharedMemBytes = cubin.shared_bytes;
+  config.hStream = static_cast<CUstream>(
+      c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(target.device).native_handle());
+  config.attrs = &early_start;
+  config.numAttrs = cubin.waits && api.version >= kFirstDriverWithDependentLaunch;
+  api.check(
+      api.launch_kernel(&config, reinterpret_cast<CUfunction>(kernel), parameters.data(), nullptr),
+      "launch", program.symbol);
+}
+
+}  // namespace gems::runtime

@@ -1,0 +1,69 @@
+// The pieces that operators' plans are made of. A plan is a pure function of the arguments' sizes,
+// strides, alignment and dtypes, and of the target.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "runtime/kernel.h"
+#include "runtime/overrides.h"
+#include "runtime/target.h"
+
+namespace gems::runtime {
+
+using Grid = std::array<Index, 2>;
+constexpr Grid kMaxGrid = {std::numeric_limits<int32_t>::max(), 65535};
+
+template <class Kernel>
+struct Plan {
+  const Variant<Kernel>* variant = nullptr;
+  typename Kernel::Args args;
+  Grid grid{1, 1};
+  double cost = std::numeric_limits<double>::infinity();  // comparable within one operator
+
+  // Takes the variant of least `cost_of(variant)` among those whose guards hold for `args` and
+  // that fit the target; the first declared of equals. Leaves `variant` null if there is none.
+  template <class Cost>
+  void choose(const Target& target, Cost cost_of) {
+    const Program* forced = forced_program();
+    for (const Variant<Kernel>& candidate : Kernel::variants) {
+      if (!candidate.accepts(args) ||
+          candidate.cubin_for(target.arch)->shared_bytes > target.shared_bytes) {
+        continue;
+      }
+      const double candidate_cost = &candidate == forced ? -1 : cost_of(candidate);
+      if (candidate_cost < cost) {
+        variant = &candidate;
+        cost = candidate_cost;
+      }
+    }
+  }
+};
+
+// The cost, for a kernel whose variants differ only in the width of their indices.
+constexpr auto prefer_narrow = [](const auto& variant) { return variant.narrow ? 1.0 : 2.0; };
+
+// How many times `count` a cover of it with tiles of `size` is: 1 when they divide it.
+inline double padding(Index count, Index size) {
+  return static_cast<double>(round_up(count, size)) / static_cast<double>(count);
+}
+
+// A loop of `steps` cut into `parts` programs along grid axis 1, each taking `chunk` steps.
+struct Split {
+  Index chunk;
+  Index parts;
+};
+
+// Cuts the loop until the grid, `tiles` wide, has `programs_per_sm` on each multiprocessor, but
+// not into chunks of under `min_chunk` steps.
+inline Split split_loop(const Target& target, Index steps, Index tiles, Index programs_per_sm,
+                        Index min_chunk = 1) {
+  const Index per_sm = forced_programs_per_sm() > 0 ? forced_programs_per_sm() : programs_per_sm;
+  const Index wanted = std::clamp<Index>(per_sm * target.multiprocessors / tiles, 1, kMaxGrid[1]);
+  const Index chunk = std::max(ceil_div(steps, wanted), min_chunk);
+  const Index parts = std::max<Index>(ceil_div(steps, chunk), 1);
+  return {ceil_div(steps, parts), parts};
+}
+
+}  // namespace gems::runtime

@@ -1,0 +1,95 @@
+#include "runtime/target.h"
+
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/util/CallOnce.h>
+#include <c10/util/Exception.h>
+#include <c10/util/StringUtil.h>
+
+#include <array>
+#include <cstdlib>
+#include <limits>
+#include <string_view>
+
+#include "runtime/driver.h"
+#include "runtime/kernel.h"
+#include "runtime/overrides.h"
+
+namespace gems::runtime {
+namespace {
+
+struct Gpu {
+  std::optional<Target> target;
+  std::string why_unserved;
+};
+
+std::string dotted(int arch) { return c10::str(arch / 10, ".", arch % 10); }
+
+Gpu examine(c10::DeviceIndex index) {
+  if (at::detail::getCUDAHooks().hasROCM()) {
+    return {{}, "gems has kernels for NVIDIA GPUs only"};
+  }
+  const Driver& api = driver();
+  CUdevice device;
+  api.check(api.get_device(&device, index), "find the GPU");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value;
+    api.check(api.get_device_attribute(&value, which, device), "query the GPU");
+    return value;
+  };
+  const int capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  // sm_80 cubins run on any 8.x; later ones use features of their own architecture.
+  const int arch = capability / 10 == 8 ? 80 : capability;
+
+  const Cubin* cubin = kernels::all_programs().front()->cubin_for(arch);
+  if (!cubin) {
+    return {{},
+            c10::str("this build has no kernels for compute capability ", dotted(capability),
+                     "; if gems supports it, reinstall with GEMS_ARCHS=", dotted(arch))};
+  }
+  if (api.version < cubin->min_driver) {
+    return {{},
+            c10::str("its kernels need an NVIDIA driver for CUDA ", cubin->min_driver / 1000,
+                     ", and this one is for CUDA ", api.version / 1000, "; update the driver")};
+  }
+  return {Target{c10::Device(c10::kCUDA, index), arch,
+                 attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                 attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)},
+          {}};
+}
+
+const Gpu& gpu(c10::DeviceIndex index) {
+  struct Slot {
+    c10::once_flag examined;
+    Gpu gpu;
+  };
+  // Never destroyed: another thread may still be computing while the process exits.
+  static auto& slots = *new std::array<Slot, std::numeric_limits<c10::DeviceIndex>::max() + 1>;
+  Slot& slot = slots.at(index);
+  c10::call_once(slot.examined, [&] { slot.gpu = examine(index); });
+  return slot.gpu;
+}
+
+bool strict() {
+  const char* value = std::getenv("GEMS_STRICT");
+  return value && *value && std::string_view(value) != "0";
+}
+
+}  // namespace
+
+std::optional<Target> find_target(const char* op, c10::Device device) {
+  if (!device.is_cuda()) {
+    return emulated_target();
+  }
+  const Gpu& found = gpu(device.index());
+  if (!found.target) {
+    TORCH_CHECK(!strict(), op, ": cannot run on ", device,
+                " under GEMS_STRICT: ", found.why_unserved);
+    TORCH_WARN_ONCE(op, ": using PyTorch's own kernels on ", device, ": ", found.why_unserved);
+  }
+  return found.target;
+}
+
+std::string why_unserved(c10::DeviceIndex index) { return gpu(index).why_unserved; }
+
+}  // namespace gems::runtime
