@@ -1,0 +1,131 @@
+#include "ops/kron/backward.h"
+
+#include <c10/util/accumulate.h>
+
+#include "kernels/kron_backward.h"
+#include "ops/reduction.h"
+#include "runtime/launch.h"
+
+namespace gems::ops::kron {
+namespace {
+
+using kernels::KronBackward;
+using kernels::KronBackwardSum;
+using runtime::ceil_div;
+using runtime::Plan;
+using runtime::pointer_to;
+using runtime::Target;
+
+// The factor along which the lanes run: the one that is innermost in memory, unless it is too
+// small to occupy them. Its rows are then so short that lanes along the other still share sectors.
+int lane_factor(const Layout& layout, Index element_bytes) {
+  constexpr Index kSmallFactor = 32, kShortRowBytes = 32;
+  const int inner = layout.inner();
+  const bool small = layout.count(inner) <= std::min(kSmallFactor, layout.count(1 - inner)) &&
+                     layout.axes().front().size * element_bytes <= kShortRowBytes;
+  return small ? 1 - inner : inner;
+}
+
+Reduction::Tile tile_of(const runtime::Variant<KronBackward>& variant) {
+  const KronBackward::Config& config = variant.config;
+  return {config.block_y, config.block_x, config.block_y, config.vector, variant.warps};
+}
+
+Plan<KronBackward> plan_products(const Target& target, const at::Tensor& grad, const Layout& layout,
+                                 const std::array<const Side*, 2>& sides) {
+  const int y = lane_factor(layout, grad.element_size()), x = 1 - y;
+  Plan<KronBackward> plan;
+  auto& args = plan.args;
+  args.grad = pointer_to(grad);
+  args.x = pointer_to(sides[x]->value);
+  args.y = pointer_to(sides[y]->value);
+  args.x_grad = pointer_to(sides[x]->gradient);
+  args.y_grad = pointer_to(sides[y]->gradient);
+  args.x_count = layout.count(x);
+  args.y_count = layout.count(y);
+  args.x_dims = layout.dims(x);
+  args.y_dims = layout.dims(y);
+
+  constexpr Index kWarpsPerSm = 16;  // one full wave
+  // Holds y's partial sums to a sixteenth of a 16-bit gradient's size.
+  constexpr Index kMinRowsPerPart = 32;
+  const Reduction problem{args.y_count, args.x_count, 1, grad.element_size(), kMinRowsPerPart};
+  plan.choose(target, [&](const auto& variant) {
+    const Reduction::Tile tile = tile_of(variant);
+    return problem.cost(target, tile, problem.split(target, tile, kWarpsPerSm)) *
+           runtime::prefer_narrow(variant);
+  });
+  const Reduction::Tile tile = tile_of(*plan.variant);
+  const runtime::Split split = problem.split(target, tile, kWarpsPerSm);
+  args.chunk = split.chunk;
+  plan.grid = {problem.tiles(tile), split.parts};
+  return plan;
+}
+
+Plan<KronBackwardSum> plan_sums(const Target& target, const KronBackward::Args& first,
+                                const Partials& x, const Partials& y) {
+  Plan<KronBackwardSum> plan;
+  auto& args = plan.args;
+  args.x_grad = first.x_grad;
+  args.x_dims = first.x_dims;
+  args.x_partials = first.x_partials;
+  args.x_count = x.count();
+  args.x_parts = x.parts();
+  args.x_part_stride = x.part_stride();
+  args.x_element_stride = x.element_stride();
+  args.y_grad = first.y_grad;
+  args.y_dims = first.y_dims;
+  args.y_partials = first.y_partials;
+  args.y_count = y.count();
+  args.y_parts = y.parts();
+  args.y_part_stride = y.part_stride();
+  args.y_element_stride = y.element_stride();
+  plan.choose(target, runtime::prefer_narrow);
+  args.x_width = x.width(plan.variant->config);
+  args.y_width = y.width(plan.variant->config);
+  args.x_programs = ceil_div(args.x_count, args.x_width);
+  plan.grid[0] = args.x_programs + ceil_div(args.y_count, args.y_width);
+  return plan;
+}
+
+// For a factor with too many dimensions: the same sums, over a copy of `grad` as a matrix.
+void differentiate_as_matrix(const Target& target, const at::Tensor& grad, const Side& a,
+                             const Side& b) {
+  const std::array<Index, 2> column = {c10::multiply_integers(a.sizes), 1};
+  const std::array<Index, 1> row = {c10::multiply_integers(b.sizes)};
+  const auto flattened = [](const Side& side, c10::IntArrayRef sizes) {
+    return Side{sizes, side.value.defined() ? side.value.reshape(sizes) : side.value,
+                side.gradient};
+  };
+  differentiate(target, separate_factors(grad, a.factor(), b.factor()).reshape({column[0], row[0]}),
+                flattened(a, column), flattened(b, row));
+}
+
+}  // namespace
+
+void differentiate(const Target& target, const at::Tensor& grad, const Side& a, const Side& b) {
+  const Layout layout(grad, a.factor(), b.factor(), /*for_gradients=*/true);
+  if (!layout.fits_kernels()) {
+    return differentiate_as_matrix(target, grad, a, b);
+  }
+  Plan<KronBackward> plan = plan_products(target, grad, layout, {&a, &b});
+  auto& args = plan.args;
+
+  const Partials x(args.x_grad.address ? args.x_count : 0, plan.grid[0]);
+  const Partials y(args.y_grad.address ? args.y_count : 0, plan.grid[1]);
+  const at::Tensor x_scratch = x.allocate(grad.scalar_type(), grad.device());
+  const at::Tensor y_scratch = y.allocate(grad.scalar_type(), grad.device());
+  args.x_partials = pointer_to(x_scratch);
+  args.x_part_stride = x.part_stride();
+  args.x_element_stride = x.element_stride();
+  args.y_partials = pointer_to(y_scratch);
+  args.y_part_stride = y.part_stride();
+  args.y_element_stride = y.element_stride();
+
+  runtime::launch(target, plan);
+  if (x.needed() || y.needed()) {
+    runtime::launch(target, plan_sums(target, args, x, y));
+  }
+}
+
+}  // namespace gems::ops::kron

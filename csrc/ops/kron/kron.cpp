@@ -1,0 +1,96 @@
+// gems::kron: checks, gradient and registration.
+#include "ops/kron/kron.h"
+
+#include <ATen/ops/kron.h>
+#include <c10/util/safe_numerics.h>
+
+#include "dispatch/bilinear.h"
+#include "gems/gems.h"
+#include "ops/kron/forward.h"
+
+namespace gems::ops::kron {
+namespace {
+
+struct Kron {
+  static constexpr const char* name = "gems::kron";
+  static constexpr const char* node_name = "GemsKronBackward";
+  static constexpr bool casts_to_out = true;
+
+  static dispatch::Result check(const at::Tensor& self, const at::Tensor& other) {
+    return promoted_result(name, product_sizes(name, self.sym_sizes(), other.sym_sizes()), self,
+                           other);
+  }
+
+  static void run(const runtime::Target& target, const at::Tensor& out, const at::Tensor& self,
+                  const at::Tensor& other) {
+    multiply(target, out, self, other);
+  }
+
+  // torch.kron fails on operands of unlike layouts. Flattening also resets the strides of size-1
+  // dimensions, which contiguous() leaves alone.
+  static at::Tensor on_aten(const at::Tensor& self, const at::Tensor& other) {
+    const auto plain = [](const at::Tensor& x) { return x.contiguous().flatten().view(x.sizes()); };
+    return at::kron(plain(self), plain(other));
+  }
+
+  static constexpr auto backward = gradients;
+};
+
+// Symbolic sizes are checked when they have values.
+bool overflows(const c10::SymInt& a, const c10::SymInt& b) {
+  const auto x = a.maybe_as_int(), y = b.maybe_as_int();
+  int64_t product;
+  return x && y && c10::mul_overflows(*x, *y, &product);
+}
+
+}  // namespace
+
+c10::SymDimVector product_sizes(const char* op, c10::SymIntArrayRef a, c10::SymIntArrayRef b) {
+  const auto [shorter, longer] = a.size() < b.size() ? std::pair(a, b) : std::pair(b, a);
+  c10::SymDimVector sizes(longer.begin(), longer.end());
+  auto size = sizes.end() - shorter.size();
+  for (const c10::SymInt& factor : shorter) {
+    TORCH_CHECK(!overflows(*size, factor), op, ": the product of shapes ", dispatch::shape_of(a),
+                " and ", dispatch::shape_of(b), " has a size too large for int64");
+    *size++ *= factor;
+  }
+  return sizes;
+}
+
+dispatch::Result promoted_result(const char* op, c10::SymDimVector sizes, const at::Tensor& a,
+                                 const at::Tensor& b) {
+  dispatch::check_arithmetic(op, a.scalar_type());
+  dispatch::check_arithmetic(op, b.scalar_type());
+  const at::ScalarType dtype = c10::promoteTypes(a.scalar_type(), b.scalar_type());
+  const c10::SymInt element_bytes(c10::elementSize(dtype));
+  TORCH_CHECK(!overflows(a.sym_numel(), b.sym_numel()) &&
+                  !overflows(a.sym_numel() * b.sym_numel(), element_bytes),
+              op, ": a result of shape ", dispatch::shape_of(sizes), " is too large for int64");
+  return {std::move(sizes), dtype};
+}
+
+at::Tensor differential(const at::Tensor& a, const at::Tensor& da, const at::Tensor& b,
+                        const at::Tensor& db) {
+  return dispatch::differential<Kron>(a, da, b, db);
+}
+
+TORCH_LIBRARY(gems, library) {
+  library.def("kron(Tensor self, Tensor other) -> Tensor", {at::Tag::pt2_compliant_tag});
+  library.def("kron.out(Tensor self, Tensor other, *, Tensor(a!) out) -> Tensor(a!)");
+  dispatch::Operator<Kron>::register_kernels(library);
+  library.impl("kron", c10::DispatchKey::Autograd, TORCH_FN(dispatch::bilinear_autograd<Kron>));
+}
+
+}  // namespace gems::ops::kron
+
+namespace gems {
+
+at::Tensor kron(const at::Tensor& self, const at::Tensor& other) {
+  return dispatch::Operator<ops::kron::Kron>::call(self, other);
+}
+
+at::Tensor& kron_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& other) {
+  return dispatch::Operator<ops::kron::Kron>::call_out(out, self, other);
+}
+
+}  // namespace gems

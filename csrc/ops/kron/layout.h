@@ -1,0 +1,63 @@
+// A Kronecker product as a broadcast multiplication. Dimension d of the product is two: a's of
+// that dimension, then b's. This puts them in memory order and merges what it can, so that an
+// outer product and a convolution weight look to the kernels like the 2-D case.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
+
+#include <array>
+
+#include "runtime/arguments.h"
+
+namespace gems::ops::kron {
+
+using runtime::Index;
+
+// The most dimensions of one factor that the kernels take, after merging.
+constexpr int kMaxRank = std::tuple_size_v<runtime::Dims> / 2;
+
+// A factor's place in a product. Sizes are aligned with the product's last dimensions.
+struct Factor {
+  c10::IntArrayRef sizes;
+  c10::IntArrayRef strides;  // empty if its values are not read
+  // Dimensions of size 1 that follow `sizes`: 1 makes a vector a column.
+  int64_t trailing = 0;
+
+  static Factor of(const at::Tensor& tensor) { return {tensor.sizes(), tensor.strides()}; }
+};
+
+struct Axis {
+  int factor;  // 0 for a, 1 for b
+  Index size;
+  Index product_stride;
+  Index factor_stride;
+  Index gradient_stride;  // in a contiguous tensor of the factor's shape
+};
+
+class Layout {
+ public:
+  // `product` is the result, or its gradient, and is not empty. Only with `for_gradients` are
+  // gradient strides kept, since they stop some dimensions from merging.
+  Layout(const at::Tensor& product, const Factor& a, const Factor& b, bool for_gradients);
+
+  // Innermost first, and never none.
+  c10::ArrayRef<Axis> axes() const { return axes_; }
+
+  // The factor that owns the innermost axis.
+  int inner() const { return axes_.front().factor; }
+  Index count(int factor) const;
+  bool fits_kernels() const;
+
+  // One factor's axes, with strides (product, factor, gradient).
+  runtime::Dims dims(int factor) const;
+
+ private:
+  c10::SmallVector<Axis, 8> axes_;
+};
+
+// A view of a product with all of a's dimensions first, then all of b's, but for those of size 1.
+// Reshaped, it is the outer product of the flattened factors.
+at::Tensor separate_factors(const at::Tensor& product, const Factor& a, const Factor& b);
+
+}  // namespace gems::ops::kron

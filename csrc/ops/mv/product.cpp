@@ -1,0 +1,112 @@
+#include "ops/mv/product.h"
+
+#include "kernels/mv.h"
+#include "ops/reduction.h"
+#include "runtime/launch.h"
+
+namespace gems::ops::mv {
+namespace {
+
+using kernels::Mv;
+using kernels::MvSum;
+using runtime::ceil_div;
+using runtime::Index;
+using runtime::Plan;
+using runtime::pointer_to;
+using runtime::Target;
+
+Mv::Args describe(const at::Tensor& out, const at::Tensor& matrix, const at::Tensor& vector) {
+  Mv::Args args;
+  args.out = pointer_to(out);
+  args.matrix = pointer_to(matrix);
+  args.vector = pointer_to(vector);
+  args.rows = matrix.size(-2);
+  args.columns = matrix.size(-1);
+  args.out_stride = out.stride(-1);
+  args.row_stride = matrix.stride(-2);
+  args.column_stride = matrix.stride(-1);
+  args.vector_stride = vector.stride(-1);
+  if (out.dim() == 2 && out.size(0) > 1) {
+    args.out_batch_stride = out.stride(0);
+    args.matrix_batch_stride = matrix.stride(0);
+    args.vector_batch_stride = vector.stride(0);
+  }
+  args.conjugate_matrix = matrix.is_conj();
+  return args;
+}
+
+Reduction::Tile tile_of(const runtime::Variant<Mv>& variant) {
+  const Mv::Config& config = variant.config;
+  const Index run = config.by_rows ? config.block_k : config.block_m;
+  return {config.block_m, config.block_k * config.passes, run, config.vector, variant.warps};
+}
+
+Plan<Mv> plan_products(const Target& target, const Mv::Args& args, const Reduction& problem) {
+  // Vector loads fill the memory pipeline from one wave of programs; scalar loads need more.
+  constexpr Index kWarpsPerSm = 12, kScalarWarpsPerSm = 24;
+  // A second launch takes about a microsecond, in which this many bytes could be read.
+  constexpr double kSecondLaunchBytes = 4.5e6;
+
+  const auto split_for = [&](const Reduction::Tile& tile) {
+    return problem.split(target, tile, tile.vector > 1 ? kWarpsPerSm : kScalarWarpsPerSm);
+  };
+  Plan<Mv> plan{nullptr, args};
+  plan.choose(target, [&](const auto& variant) {
+    const Reduction::Tile tile = tile_of(variant);
+    const runtime::Split split = split_for(tile);
+    return problem.cost(target, tile, split) * (variant.config.passes > 1 ? 1.3 : 1) +
+           (split.parts > 1 ? kSecondLaunchBytes / problem.bytes() : 0);
+  });
+  const Reduction::Tile tile = tile_of(*plan.variant);
+  const runtime::Split split = split_for(tile);
+  plan.args.chunk = split.chunk;
+  plan.grid = {problem.tiles(tile), split.parts};
+  return plan;
+}
+
+Plan<MvSum> plan_sums(const Target& target, const Mv::Args& first, const Partials& partials) {
+  Plan<MvSum> plan;
+  auto& args = plan.args;
+  args.out = first.out;
+  args.dims[0] = {first.rows, {0, 0, first.out_stride}};
+  args.dims[1] = {partials.count() / first.rows, {0, 0, first.out_batch_stride}};
+  args.out_partials = first.out_partials;
+  args.count = partials.count();
+  args.parts = partials.parts();
+  args.part_stride = partials.part_stride();
+  args.element_stride = partials.element_stride();
+  plan.choose(target, runtime::prefer_narrow);
+  args.width = partials.width(plan.variant->config);
+  plan.grid[0] = ceil_div(args.count, args.width);
+  return plan;
+}
+
+// The vector's values in memory, times the sign that the matrix's memory lacks.
+at::Tensor resolve(const at::Tensor& vector, bool negate) {
+  if (negate) {
+    return vector.neg().resolve_conj();
+  }
+  return vector.is_conj() || vector.is_neg() ? vector.resolve_conj().resolve_neg() : vector;
+}
+
+}  // namespace
+
+void multiply(const Target& target, const at::Tensor& out, const at::Tensor& matrix,
+              const at::Tensor& vector) {
+  const at::Tensor weights = resolve(vector, matrix.is_neg());
+  const Mv::Args args = describe(out, matrix, weights);
+  const Reduction problem{args.rows, args.columns, out.numel() / args.rows, out.element_size()};
+  Plan<Mv> plan = plan_products(target, args, problem);
+  const Partials partials(out.numel(), plan.grid[1]);
+  const at::Tensor scratch = partials.allocate(out.scalar_type(), out.device());
+  plan.args.out_partials = pointer_to(scratch);
+  plan.args.part_stride = partials.part_stride();
+  plan.args.element_stride = partials.element_stride();
+
+  runtime::launch(target, plan);
+  if (partials.needed()) {
+    runtime::launch(target, plan_sums(target, plan.args, partials));
+  }
+}
+
+}  // namespace gems::ops::mv

@@ -1,0 +1,128 @@
+"""Loads, arithmetic and stores that serve real and complex tensors alike.
+
+A value is a tuple of tensors: one for a real dtype, the real and imaginary parts for a complex
+one. Values are held in the compute type, which is fp32 for fp16 and bf16. A complex pointer has
+the type of one part, and its offsets count whole elements.
+"""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def present(pointer: tl.tensor) -> tl.tensor:
+    return pointer.to(tl.int64) != 0
+
+
+@triton.jit
+def zeros(shape: tl.constexpr, like: tl.tensor, COMPLEX: tl.constexpr) -> tl.tuple:
+    """An accumulator for the elements that the pointer `like` points to."""
+    zero = tl.zeros(shape, tl.float64 if like.dtype.element_ty == tl.float64 else tl.float32)
+    return (zero, zero) if COMPLEX else (zero,)
+
+
+@triton.jit
+def _address(base: tl.tensor, offsets: tl.tensor, RUN: tl.constexpr) -> tl.tensor:
+    """base + offsets, with what the compiler cannot see through `indexing.locate`.
+
+    RUN 0 says nothing. RUN 1 lays a tile's rows along the lanes, for coalescing: the contiguity
+    that it states picks that layout, but without alignment never widens an access. More promises
+    that each row is aligned runs of RUN elements, which `indexing.vector_hints` must guarantee.
+    """
+    pointers = base + offsets
+    if RUN > 0:
+        size: tl.constexpr = base.dtype.element_ty.primitive_bitwidth // 8
+        pointers = tl.multiple_of(pointers, [size, size * RUN])
+        pointers = tl.max_contiguous(pointers, [1, RUN if RUN > 1 else 2])
+    return pointers
+
+
+@triton.jit
+def load(
+    base: tl.tensor,
+    offsets: tl.tensor,
+    mask: tl.tensor,
+    COMPLEX: tl.constexpr,
+    RUN: tl.constexpr = 0,
+) -> tl.tuple:
+    """Zero where masked."""
+    part: tl.constexpr = base.dtype.element_ty
+    if COMPLEX and part == tl.float32:
+        # As one word, a complex64 coalesces and vectorises like a real element.
+        bits = tl.load(_address(base.to(tl.pointer_type(tl.uint64)), offsets, RUN), mask, other=0)
+        real = bits.to(tl.uint32).to(tl.float32, bitcast=True)
+        return real, (bits >> 32).to(tl.uint32).to(tl.float32, bitcast=True)
+    elif COMPLEX:
+        real = tl.load(_address(base, 2 * offsets, RUN), mask, other=0)
+        return real, tl.load(_address(base + 1, 2 * offsets, RUN), mask, other=0)
+    elif part == tl.float16 or part == tl.bfloat16:
+        return (tl.load(_address(base, offsets, RUN), mask, other=0).to(tl.float32),)
+    else:
+        return (tl.load(_address(base, offsets, RUN), mask, other=0),)
+
+
+@triton.jit
+def store(
+    base: tl.tensor, offsets: tl.tensor, value: tl.tuple, mask: tl.tensor, RUN: tl.constexpr = 0
+) -> None:
+    """Rounds to the pointer's type."""
+    part: tl.constexpr = base.dtype.element_ty
+    if len(value) == 1:
+        tl.store(_address(base, offsets, RUN), value[0].to(part), mask)
+    elif part == tl.float32:
+        low = value[0].to(tl.uint32, bitcast=True).to(tl.uint64)
+        high = value[1].to(tl.uint32, bitcast=True).to(tl.uint64)
+        words = base.to(tl.pointer_type(tl.uint64))
+        tl.store(_address(words, offsets, RUN), low | (high << 32), mask)
+    else:
+        tl.store(_address(base, 2 * offsets, RUN), value[0], mask)
+        tl.store(_address(base + 1, 2 * offsets, RUN), value[1], mask)
+
+
+@triton.jit
+def multiply(x: tl.tuple, y: tl.tuple) -> tl.tuple:
+    if len(x) == 1:
+        return (x[0] * y[0],)
+    else:
+        return x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]
+
+
+@triton.jit
+def add(x: tl.tuple, y: tl.tuple) -> tl.tuple:
+    return (x[0] + y[0],) if len(x) == 1 else (x[0] + y[0], x[1] + y[1])
+
+
+@triton.jit
+def conjugate(x: tl.tuple) -> tl.tuple:
+    return x if len(x) == 1 else (x[0], -x[1])
+
+
+@triton.jit
+def conjugate_if(condition: tl.tensor, x: tl.tuple) -> tl.tuple:
+    return x if len(x) == 1 else (x[0], tl.where(condition, -x[1], x[1]))
+
+
+@triton.jit
+def total(x: tl.tuple, axis: tl.constexpr) -> tl.tuple:
+    return (tl.sum(x[0], axis),) if len(x) == 1 else (tl.sum(x[0], axis), tl.sum(x[1], axis))
+
+
+@triton.jit
+def _fold(x: tl.tensor, axis: tl.constexpr, KEPT: tl.constexpr) -> tl.tensor:
+    if axis == 0:
+        pieces = tl.reshape(x, (x.shape[0] // KEPT, KEPT, x.shape[1]))
+    else:
+        pieces = tl.reshape(x, (x.shape[0], x.shape[1] // KEPT, KEPT))
+    return tl.sum(pieces, axis)
+
+
+@triton.jit
+def fold(x: tl.tuple, axis: tl.constexpr, KEPT: tl.constexpr) -> tl.tuple:
+    """Shortens a tile's axis to KEPT by adding the entries that are KEPT apart.
+
+    Where KEPT is what the threads span along that axis, each thread adds only its own values.
+    """
+    real = _fold(x[0], axis, KEPT)
+    return (real,) if len(x) == 1 else (real, _fold(x[1], axis, KEPT))

@@ -1,0 +1,168 @@
+"""Both gradients of a Kronecker product, from one read of the incoming gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import triton
+import triton.language as tl
+
+from aot.declaration import MAX_DIMS, Dims, Index, Kernel, Pointer, Variant
+from aot.dtypes import C64, COMMON, F64, INEXACT, DType
+from kernels.common import elements, indexing, partials, stream
+from kernels.common.tiles import Tile
+
+
+@triton.jit
+def kron_backward(
+    grad: Pointer,
+    x: Pointer,
+    y: Pointer,
+    x_count: Index,
+    y_count: Index,
+    x_dims: Dims,
+    y_dims: Dims,
+    x_grad: Pointer,
+    x_partials: Pointer,
+    x_part_stride: Index,
+    x_element_stride: Index,
+    y_grad: Pointer,
+    y_partials: Pointer,
+    y_part_stride: Index,
+    y_element_stride: Index,
+    chunk: Index,
+    BLOCK_X: tl.constexpr,
+    BLOCK_Y: tl.constexpr,
+    VECTOR: tl.constexpr,
+    KEPT_ROWS: tl.constexpr,
+    COMPLEX: tl.constexpr,
+    DEPENDENT_LAUNCH: tl.constexpr,
+) -> None:
+    """With `grad` seen as a matrix G of x's elements by y's: G conj(y) and G^T conj(x).
+
+    A program holds a block of y, and the sums for its gradient, while it walks `chunk` blocks of
+    x. A null factor means that the other's gradient is not wanted. Strides are (grad, factor,
+    the factor's gradient).
+    """
+    y_part, x_part = tl.program_id(1).to(x_count.dtype), tl.program_id(0).to(x_count.dtype)
+    j = indexing.block(x_part, BLOCK_Y, y_count)
+    column_offsets, y_offsets, y_grad_offsets = indexing.locate(j, y_dims)
+    has_x, has_y = elements.present(x), elements.present(y)
+    stream.wait_for_stream(DEPENDENT_LAUNCH)
+    ys = elements.load(y, y_offsets[None, :], (j < y_count)[None, :] & has_y, COMPLEX, RUN=1)
+    ys = elements.conjugate(ys)
+
+    y_sums = elements.zeros((KEPT_ROWS, BLOCK_Y), grad, COMPLEX)
+    first = y_part * chunk
+    for step in range(first, tl.minimum(first + chunk, tl.cdiv(x_count, BLOCK_X))):
+        i = step * BLOCK_X + tl.arange(0, BLOCK_X).to(x_count.dtype)
+        row_offsets, x_offsets, x_grad_offsets = indexing.locate(i, x_dims)
+        offsets = row_offsets[:, None] + column_offsets[None, :]
+        inside = (i < x_count)[:, None] & (j < y_count)[None, :]
+        tile = elements.load(grad, offsets, inside, COMPLEX, VECTOR)
+        xs = elements.load(x, x_offsets[:, None], (i < x_count)[:, None] & has_x, COMPLEX)
+        products = elements.multiply(tile, elements.conjugate(xs))
+        y_sums = elements.add(y_sums, elements.fold(products, 0, KEPT_ROWS))
+        x_sums = elements.total(elements.multiply(tile, ys), 1)
+        slots = x_part * x_part_stride + i * x_element_stride
+        partials.deposit(x_sums, (i < x_count) & has_y, x_grad, x_grad_offsets, x_partials, slots)
+
+    slots = y_part * y_part_stride + j * y_element_stride
+    wanted = (j < y_count) & has_x
+    partials.deposit(elements.total(y_sums, 0), wanted, y_grad, y_grad_offsets, y_partials, slots)
+
+
+@triton.jit
+def kron_backward_sum(
+    x_grad: Pointer,
+    x_dims: Dims,
+    x_count: Index,
+    x_partials: Pointer,
+    x_parts: Index,
+    x_part_stride: Index,
+    x_element_stride: Index,
+    x_width: Index,
+    y_grad: Pointer,
+    y_dims: Dims,
+    y_count: Index,
+    y_partials: Pointer,
+    y_parts: Index,
+    y_part_stride: Index,
+    y_element_stride: Index,
+    y_width: Index,
+    x_programs: Index,
+    TILE: tl.constexpr,
+    WIDE: tl.constexpr,
+    NARROW: tl.constexpr,
+    COMPLEX: tl.constexpr,
+    DEPENDENT_LAUNCH: tl.constexpr,
+) -> None:
+    """Finishes both gradients in one launch: x's in the first `x_programs`, y's in the rest."""
+    stream.wait_for_stream(DEPENDENT_LAUNCH)
+    program = tl.program_id(0)
+    if program < x_programs:
+        job = (x_grad, x_dims, x_count, x_partials, x_parts, x_part_stride, x_element_stride)
+        partials.finish(program, job, x_width, TILE, WIDE, NARROW, COMPLEX)
+    else:
+        job = (y_grad, y_dims, y_count, y_partials, y_parts, y_part_stride, y_element_stride)
+        partials.finish(program - x_programs, job, y_width, TILE, WIDE, NARROW, COMPLEX)
+
+
+DIMS = ("x_dims", "y_dims")
+MAX_RANK = MAX_DIMS // 2
+
+
+def _dtypes(dtype: DType) -> dict[str, DType]:
+    tensors = dict.fromkeys(("grad", "x", "y", "x_grad", "y_grad"), dtype)
+    return tensors | dict.fromkeys(("x_partials", "y_partials"), dtype.accumulator)
+
+
+def _variant(dtype: DType, tile: Tile, rank: int = 2, narrow: bool = True) -> Variant:
+    vector = tile.vector(dtype)
+    multiples, equal = indexing.vector_hints(*DIMS, rank, vector)
+    traits = (tile.label(dtype), f"rank{rank}" * (rank > 2), "wide" * (not narrow))
+    return Variant(
+        "_".join([dtype.name, *(["general"] if rank == MAX_RANK else filter(None, traits))]),
+        _dtypes(dtype),
+        {
+            "BLOCK_X": tile.lines,
+            "BLOCK_Y": tile.width(dtype),
+            "VECTOR": vector,
+            "KEPT_ROWS": tile.spanned_lines(),
+            "COMPLEX": dtype.is_complex,
+        },
+        tile.warps,
+        ranks=dict.fromkeys(DIMS, rank),
+        multiples=multiples | {"grad": vector * dtype.size, "y_count": vector},
+        equal=equal,
+        narrow=narrow,
+        registers=partials.REGISTERS,
+    )
+
+
+def _variants() -> Iterator[Variant]:
+    usual, few_x, short_y = Tile(8, 128, warps=4), Tile(4, 128, warps=2), Tile(64, 8, warps=4)
+    odd, odd_short_y = Tile(4, 512, warps=2, vectors=False), Tile(32, 32, warps=4, vectors=False)
+    plain = Tile(4, 512, warps=4, vectors=False)
+    for dtype in COMMON:
+        yield from (_variant(dtype, tile) for tile in (usual, few_x, short_y, odd, odd_short_y))
+        yield _variant(dtype, few_x, rank=4)
+        yield _variant(dtype, plain, rank=4)
+        yield _variant(dtype, Tile(4, 128, warps=4), narrow=False)
+    for dtype in (F64, C64):
+        yield from (_variant(dtype, tile) for tile in (plain, odd_short_y))
+    for dtype in INEXACT:
+        yield _variant(dtype, Tile(2, 256, warps=4, vectors=False), MAX_RANK, narrow=False)
+
+
+def _sum_variants() -> Iterator[Variant]:
+    for dtype in COMMON:
+        yield partials.sum_variant(dtype, _dtypes(dtype), dict.fromkeys(DIMS, 2), narrow=True)
+    for dtype in INEXACT:
+        yield partials.sum_variant(dtype, _dtypes(dtype), dict.fromkeys(DIMS, MAX_RANK))
+
+
+KERNELS = [
+    Kernel(kron_backward, list(_variants())),
+    Kernel(kron_backward_sum, list(_sum_variants())),
+]

@@ -1,0 +1,187 @@
+"""Batched matrix-vector products, reading the matrix where it lies."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import triton
+import triton.language as tl
+
+from aot.declaration import Dims, Index, Kernel, Pointer, Variant
+from aot.dtypes import C64, C128, FLOATS, INEXACT, DType
+from kernels.common import elements, indexing, partials, stream
+from kernels.common.tiles import Tile
+
+
+@triton.jit
+def mv(
+    out: Pointer,
+    matrix: Pointer,
+    vector: Pointer,
+    rows: Index,
+    columns: Index,
+    out_batch_stride: Index,
+    out_stride: Index,
+    matrix_batch_stride: Index,
+    row_stride: Index,
+    column_stride: Index,
+    vector_batch_stride: Index,
+    vector_stride: Index,
+    conjugate_matrix: Index,
+    out_partials: Pointer,
+    part_stride: Index,
+    element_stride: Index,
+    chunk: Index,
+    BLOCK_M: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    PASSES: tl.constexpr,
+    BY_ROWS: tl.constexpr,
+    VECTOR: tl.constexpr,
+    KEPT_COLUMNS: tl.constexpr,
+    COMPLEX: tl.constexpr,
+    DEPENDENT_LAUNCH: tl.constexpr,
+) -> None:
+    """A program sums `chunk` blocks of columns for BLOCK_M rows of one matrix of the batch.
+
+    Row-major and column-major variants share this source: the stride that is compiled in as 1
+    decides which way the lanes run. Products stay in their lanes until the end, so the loop
+    has no shuffles. BY_ROWS and VECTOR describe the accesses to the plan.
+    """
+    # The compiler sees which stride is 1, except in the interleaved parts of a complex128.
+    RUN: tl.constexpr = 1 if COMPLEX and BY_ROWS else 0
+    m, batch = indexing.split_program(rows, BLOCK_M)
+    row_offsets = batch.to(tl.int64) * matrix_batch_stride + m.to(tl.int64)[:, None] * row_stride
+    part = tl.program_id(1).to(rows.dtype)
+    stream.wait_for_stream(DEPENDENT_LAUNCH)
+
+    sums = elements.zeros((BLOCK_M, KEPT_COLUMNS), matrix, COMPLEX)
+    first = part * chunk
+    for step in range(first, tl.minimum(first + chunk, tl.cdiv(columns, PASSES * BLOCK_K))):
+        for turn in tl.static_range(PASSES):
+            k = ((step * PASSES + turn) * BLOCK_K + tl.arange(0, BLOCK_K).to(rows.dtype))[None, :]
+            offsets = row_offsets + k.to(tl.int64) * column_stride
+            inside = (m < rows)[:, None] & (k < columns)
+            tile = elements.load(matrix, offsets, inside, COMPLEX, RUN)
+            vector_offsets = batch * vector_batch_stride + k * vector_stride
+            weights = elements.load(vector, vector_offsets, k < columns, COMPLEX, RUN)
+            products = elements.multiply(
+                elements.conjugate_if(conjugate_matrix != 0, tile), weights
+            )
+            sums = elements.add(sums, elements.fold(products, 1, KEPT_COLUMNS))
+
+    out_offsets = batch * out_batch_stride + m * out_stride
+    slots = part * part_stride + (batch * rows + m) * element_stride
+    partials.deposit(elements.total(sums, 1), m < rows, out, out_offsets, out_partials, slots)
+
+
+@triton.jit
+def mv_sum(
+    out: Pointer,
+    dims: Dims,
+    count: Index,
+    out_partials: Pointer,
+    parts: Index,
+    part_stride: Index,
+    element_stride: Index,
+    width: Index,
+    TILE: tl.constexpr,
+    WIDE: tl.constexpr,
+    NARROW: tl.constexpr,
+    COMPLEX: tl.constexpr,
+    DEPENDENT_LAUNCH: tl.constexpr,
+) -> None:
+    stream.wait_for_stream(DEPENDENT_LAUNCH)
+    job = (out, dims, count, out_partials, parts, part_stride, element_stride)
+    partials.finish(tl.program_id(0), job, width, TILE, WIDE, NARROW, COMPLEX)
+
+
+def _dtypes(dtype: DType) -> dict[str, DType]:
+    return dict.fromkeys(("out", "matrix", "vector"), dtype) | {"out_partials": dtype.accumulator}
+
+
+def _variant(
+    dtype: DType, tile: Tile, by_rows: bool, passes=1, registers: int = partials.REGISTERS
+) -> Variant:
+    """The tile's runs lie along the rows of a row-major matrix, or the columns of a column-major."""
+    vector, width = tile.vector(dtype), tile.width(dtype)
+    if by_rows:
+        shape = (tile.lines, width, tile.spanned_width(dtype))
+        counts = ["columns", "row_stride", "matrix_batch_stride", "vector_batch_stride"]
+        pointers = ["matrix", "vector"]
+        units = ["column_stride", "vector_stride"] if vector > 1 else ["column_stride"]
+    else:
+        shape = (width, tile.lines, tile.spanned_lines())
+        counts = ["rows", "column_stride", "matrix_batch_stride"]
+        pointers, units = ["matrix"], ["row_stride"]
+    blocks = dict(zip(("BLOCK_M", "BLOCK_K", "KEPT_COLUMNS"), shape, strict=True))
+    return Variant(
+        f"{dtype.name}_{'rows' if by_rows else 'columns'}_{tile.label(dtype)}"
+        + (f"_w{tile.warps}p{passes}" if passes > 1 else ""),
+        _dtypes(dtype),
+        blocks
+        | {"BY_ROWS": by_rows, "VECTOR": vector, "PASSES": passes, "COMPLEX": dtype.is_complex},
+        tile.warps,
+        multiples=dict.fromkeys(counts, vector) | dict.fromkeys(pointers, vector * dtype.size),
+        equal=dict.fromkeys(units, 1),
+        narrow=True,
+        registers=registers,
+    )
+
+
+def _general(dtype: DType) -> Variant:
+    blocks = {
+        "BLOCK_M": 32,
+        "BLOCK_K": 32,
+        "KEPT_COLUMNS": 32,
+        "BY_ROWS": True,
+        "VECTOR": 1,
+        "PASSES": 1,
+    }
+    constants = blocks | {"COMPLEX": dtype.is_complex}
+    return Variant(f"{dtype.name}_general", _dtypes(dtype), constants, warps=4)
+
+
+# The vector must be loaded in the tile's own register layout, or the tile goes through shared
+# memory on every step. Triton does so where a step's columns are fewer than the threads, or fill
+# every thread's access; the tiles below keep to that.
+ROW_TILES = [Tile(1, 512, warps=4), Tile(8, 32, warps=1), Tile(64, 8, warps=4)]
+MEDIUM_ROWS = Tile(4, 128, warps=4)  # fastest at eight programs per multiprocessor
+COLUMN_TILES = [
+    Tile(16, 64, warps=4),
+    Tile(8, 128, warps=4),
+    Tile(64, 16, warps=4),
+    Tile(256, 8, warps=16),
+    Tile(128, 4, warps=8),
+]
+ODD_ROW_TILES = [Tile(4, 512, 4, False), Tile(8, 64, 1, False), Tile(128, 8, 4, False)]
+ODD_COLUMN_TILES = [Tile(8, 512, 4, False), Tile(32, 64, 4, False), Tile(256, 16, 16, False)]
+COMPLEX_TILES = [Tile(4, 256, warps=4, vectors=False), Tile(32, 32, warps=4, vectors=False)]
+
+
+def _variants() -> Iterator[Variant]:
+    for dtype in FLOATS:
+        yield _variant(dtype, MEDIUM_ROWS, by_rows=True, registers=64)
+        yield from (_variant(dtype, tile, by_rows=True) for tile in ROW_TILES + ODD_ROW_TILES)
+        yield from (
+            _variant(dtype, tile, by_rows=False) for tile in COLUMN_TILES + ODD_COLUMN_TILES
+        )
+        for l, r, w, p in [
+            (256, 8, 16, 2),
+            (128, 8, 8, 4),
+            (128, 4, 8, 4),
+            (64, 4, 4, 4),
+            (64, 8, 4, 4),
+            (128, 8, 8, 2),
+            (256, 4, 16, 2),
+        ] * (dtype.name in ("bf16", "f32")):
+            yield _variant(dtype, Tile(l, r, w), False, p)
+    for dtype, tile, by_rows in itertools.product((C64, C128), COMPLEX_TILES, (True, False)):
+        yield _variant(dtype, tile, by_rows)
+    yield from map(_general, INEXACT)
+
+
+KERNELS = [
+    Kernel(mv, list(_variants()), far=("matrix",)),
+    Kernel(mv_sum, [partials.sum_variant(dtype, _dtypes(dtype), {"dims": 2}) for dtype in INEXACT]),
+]
