@@ -1,0 +1,30 @@
+"""`python -m gems`: what this build is, and which of the machine's GPUs it serves."""
+
+from __future__ import annotations
+
+import argparse
+
+import torch
+
+import gems
+from gems import _C
+from gems._build import TORCH_VERSION
+
+
+def main() -> None:
+    argparse.ArgumentParser(prog="python -m gems", description=__doc__).parse_args()
+    print(f"gems {gems.__version__}")
+    print(f"built for torch {TORCH_VERSION}, running with {torch.__version__}")
+    print("architectures:", ", ".join(f"{arch // 10}.{arch % 10}" for arch in _C.archs()))
+    if not torch.cuda.is_available():
+        print("no GPU is visible: CPU tensors run on PyTorch's own kernels")
+        return
+    for index in range(torch.cuda.device_count()):
+        major, minor = torch.cuda.get_device_capability(index)
+        reason = _C.why_unserved(index)
+        state = f"not served: {reason}" if reason else "served"
+        print(f"cuda:{index} {torch.cuda.get_device_name(index)} ({major}.{minor}): {state}")
+
+
+if __name__ == "__main__":
+    main()

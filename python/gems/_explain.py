@@ -1,0 +1,51 @@
+"""Which kernels a call would launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def _find(op: str | Callable[..., Any]) -> Callable[..., Any]:
+    name = str(op).removeprefix("gems::").removeprefix("gems.").partition(".")[0]
+    found = getattr(torch.ops.gems, name, None) if name.isidentifier() else None
+    if not isinstance(found, torch._ops.OpOverloadPacket):
+        raise ValueError(
+            f"gems.explain: expected a torch.ops.gems operator or its name, got {op!r}"
+        )
+    return found
+
+
+def _stand_in(out: torch.Tensor) -> torch.Tensor:
+    """A tensor with out's layout and alignment, for the call to resize and write in its place."""
+    storage = torch.UntypedStorage(out.untyped_storage().nbytes(), device=out.device)
+    return out.new_empty(0).set_(storage, out.storage_offset(), out.shape, out.stride())
+
+
+def explain(op: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """Names the kernel variants that `op(*args, **kwargs)` would launch, one on each line.
+
+    `op` is an operator such as `torch.ops.gems.kron`, or its name. No gems kernel runs and no
+    argument is changed; bad arguments raise as in the call itself. The text is for people to
+    read, and may change between releases.
+    """
+    from gems import _C  # kept out of `import gems`, which it would slow
+
+    function = _find(op)
+    if isinstance(kwargs.get("out"), torch.Tensor):
+        kwargs["out"] = _stand_in(kwargs["out"])
+
+    def call() -> None:
+        with torch.no_grad():
+            function(*args, **kwargs)
+
+    if launches := _C.rehearse(call):
+        return "\n".join(f"{x.symbol}, grid {x.grid[0]} x {x.grid[1]}" for x in launches)
+    device = next(x.device for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor))
+    if device.type == "cpu":
+        return "ATen: the tensors are on the CPU"
+    if device.type == "cuda" and (reason := _C.why_unserved(device.index)):
+        return f"ATen: {reason}"
+    return "no kernel: there is nothing to compute"
