@@ -1,0 +1,1 @@
+"""Timings on a GPU. docs/performance.md has the method."""

@@ -1,0 +1,107 @@
+"""Times every variant whose guards hold on a row, beside the plan's own choice."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from benchmarks import timing, workloads
+from benchmarks.workloads import Row
+from gems import _C
+
+# A variant this many times slower than the best so far is not tried with other splits.
+HOPELESS = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    symbol: str
+    grid: list[int]
+    programs_per_sm: int  # 0 where the plan decided
+    device_us: float
+
+
+@contextmanager
+def forced(symbol: str, programs_per_sm: int = 0) -> Iterator[None]:
+    _C.force(symbol, programs_per_sm)
+    try:
+        yield
+    finally:
+        _C.force()
+
+
+def backward_calls(row: Row, rotation: timing.Rotation) -> list[timing.Call]:
+    """The fused backward of kron or outer alone. mv's is an outer and an mv, which have rows."""
+    calls: list[timing.Call] = []
+    for (a, b), grad in zip(rotation.inputs, rotation.grads, strict=True):
+        a = a[:, None] if row.op == "outer" else a
+        calls.append(partial(torch.ops.gems._kron_backward, grad, a, b, a.shape, b.shape))
+    return calls
+
+
+def sweep(
+    calls: Sequence[timing.Call], timer: timing.DeviceTimer, splits: Sequence[int]
+) -> list[Trial]:
+    """The plan's choice, then every other distinct launch."""
+    (planned, *_) = _C.rehearse(calls[0])
+    trials = [Trial(planned.symbol, planned.grid, 0, timer(calls))]
+    for symbol in _C.symbols():
+        for programs_per_sm in (0, *splits):
+            with forced(symbol, programs_per_sm):
+                (launch, *_) = _C.rehearse(calls[0])
+                if launch.symbol != symbol:
+                    break
+                if any((symbol, launch.grid) == (t.symbol, t.grid) for t in trials):
+                    continue
+                trials.append(Trial(symbol, launch.grid, programs_per_sm, timer(calls)))
+            if trials[-1].device_us > HOPELESS * min(trial.device_us for trial in trials):
+                break
+    return trials
+
+
+def run(rows: Sequence[Row], splits: Sequence[int], top: int) -> dict[str, list[Trial]]:
+    timer = timing.DeviceTimer(milliseconds=1)
+    results = {}
+    for row in rows:
+        for backward in (False, True)[: 1 + (row.backward and row.op != "mv")]:
+            rotation = timing.Rotation(row, backward)
+            calls = backward_calls(row, rotation) if backward else rotation.calls(row.ours)
+            label = f"{row}{' backward' if backward else ''}"
+            trials = results[label] = sweep(calls, timer, splits)
+            print(f"{label}: planned {trials[0].symbol}, {trials[0].device_us:.1f} us", flush=True)
+            for trial in sorted(trials, key=lambda trial: trial.device_us)[:top]:
+                print(f"{trial.device_us:10.1f}  {trial.symbol}, grid {trial.grid}")
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
+    parser.add_argument("--rows", default="", metavar="REGEX", help="of op/name, to choose rows")
+    parser.add_argument("--derived", action="store_true", help="add odd and flipped forms")
+    parser.add_argument(
+        "--splits", type=int, nargs="*", default=[1, 2, 4, 8, 16, 32], metavar="N",
+        help="programs per multiprocessor to try, for kernels that split a loop",
+    )  # fmt: skip
+    parser.add_argument("--top", type=int, default=5, help="how many trials to print for a row")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="where to write every trial")
+    options = parser.parse_args()
+    rows = workloads.select(options.rows, options.derived)
+    if not rows:
+        parser.error(f"no row matches {options.rows!r}")
+    if not torch.cuda.is_available():
+        parser.error("the sweep needs a GPU")
+    results = run(rows, options.splits, options.top)
+    if options.json:
+        options.json.parent.mkdir(parents=True, exist_ok=True)
+        options.json.write_text(json.dumps(results, default=asdict))
+
+
+if __name__ == "__main__":
+    main()

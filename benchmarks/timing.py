@@ -1,0 +1,105 @@
+"""Device time, wall time and memory of a call."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+
+from benchmarks.workloads import Function, Row
+
+Call = Callable[[], object]
+
+ROTATION_BYTES = 512 * 2**20  # over eight times the largest L2 cache among the supported GPUs
+MIN_CALLS, MAX_CALLS = 2, 128
+
+
+def with_gradients(
+    function: Function, inputs: Sequence[torch.Tensor], grad: torch.Tensor
+) -> tuple[torch.Tensor, ...]:
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    result = function(*leaves)
+    return result.detach(), *torch.autograd.grad(result, leaves, grad)
+
+
+class Rotation:
+    """Enough sets of a row's tensors that none is still in L2 when its turn comes again."""
+
+    def __init__(self, row: Row, backward: bool) -> None:
+        count = min(max(math.ceil(ROTATION_BYTES / row.bytes(False)), MIN_CALLS), MAX_CALLS)
+        result = row.result
+        self.inputs = [row.make() for _ in range(count)]
+        self.grads = [result.make("cuda") for _ in range(count)] if backward else []
+
+    def calls(self, function: Function) -> list[Call]:
+        if not self.grads:
+            return [partial(function, *inputs) for inputs in self.inputs]
+        pairs = zip(self.inputs, self.grads, strict=True)
+        return [partial(with_gradients, function, inputs, grad) for inputs, grad in pairs]
+
+
+class DeviceTimer:
+    """Times replays of a CUDA graph of calls, which leaves the host out."""
+
+    def __init__(self, milliseconds: float = 20) -> None:
+        self._milliseconds = milliseconds
+        self._stream = torch.cuda.Stream()
+        self._pool = torch.cuda.graph_pool_handle()
+        self._graph: torch.cuda.CUDAGraph | None = None  # keeps the pool's memory for the next
+
+    def _replay(self, graph: torch.cuda.CUDAGraph, count: int) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        graph.replay()  # keeps the GPU busy while the host queues the rest
+        start.record()
+        for _ in range(count):
+            graph.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / count
+
+    def __call__(self, calls: Sequence[Call]) -> float:
+        """Microseconds a call: the median of five batches."""
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream):
+            calls[0]()
+            graph = torch.cuda.CUDAGraph()
+            graph.capture_begin(self._pool)
+            results = [call() for call in calls]  # kept, so that outputs rotate as inputs do
+            graph.capture_end()
+            self._graph = graph
+            count = math.ceil(self._milliseconds / 5 / self._replay(graph, 1))
+            median = statistics.median(self._replay(graph, count) for _ in range(5))
+        return 1000 * median / len(results)
+
+
+def wall_time(call: Call, seconds: float = 0.05) -> float:
+    """Microseconds a call in a Python loop, the GPU's work included: the median of five batches."""
+
+    def batch(count: int) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count
+
+    batch(2)
+    count = math.ceil(seconds / 5 / batch(5))
+    return 1e6 * statistics.median(batch(count) for _ in range(5))
+
+
+def extra_memory(call: Call) -> int:
+    """Bytes that the call allocates at its peak, beyond what it returns."""
+    torch.cuda.reset_peak_memory_stats()
+    _results = call()
+    return torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+
+
+def fill_rate(timer: DeviceTimer) -> float:
+    """Bytes a microsecond that the GPU can write: the limit that rows are measured against."""
+    buffer = torch.empty(2**29, device="cuda")
+    return buffer.nbytes / timer([partial(buffer.fill_, 1.5)])
