@@ -1,0 +1,67 @@
+"""Every test runs gems' own kernels: the cubins on a GPU, or their source in the interpreter."""
+
+import os
+
+import pytest
+import torch
+
+import gems
+from gems import _C
+from support import ON_GPU
+
+pytest.register_assert_rewrite("support.compare", "support.contract", "support.interpreter")
+
+os.environ["GEMS_STRICT"] = "1"
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+
+# Few, so that plans split their loops at sizes that the interpreter can afford.
+EMULATED_MULTIPROCESSORS = 2
+
+if not ON_GPU:
+    from support import interpreter
+
+
+def pytest_report_header():
+    where = torch.cuda.get_device_name() if ON_GPU else "Triton's interpreter"
+    return f"gems {gems.__version__} from {gems.__path__[0]}, on {where}"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("big"):
+            item.add_marker(pytest.mark.gpu)
+            item.add_marker(pytest.mark.xdist_group("big"))
+        if item.get_closest_marker("gpu") and not ON_GPU:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+def pytest_make_parametrize_id(val):
+    return str(val).removeprefix("torch.") if isinstance(val, (torch.dtype, tuple)) else None
+
+
+@pytest.fixture(autouse=True)
+def launches():
+    """The symbols launched so far."""
+    symbols = []
+
+    def hook(launch):
+        symbols.append(launch.symbol)
+        if not ON_GPU:
+            interpreter.run(launch)
+
+    torch.manual_seed(0)
+    if ON_GPU:  # NaN in the cached blocks gives an unwritten result away
+        torch.cuda.empty_cache()
+        [torch.full((n,), 255, dtype=torch.uint8, device="cuda") for n in [2**20] * 8 + [2**26]]
+    _C.set_hook(hook, 0 if ON_GPU else EMULATED_MULTIPROCESSORS)
+    yield symbols
+    _C.set_hook(None)
+    _C.force()
+
+
+@pytest.fixture
+def must_launch(launches):
+    """Fails a test that never reached a kernel, and so may have tested only ATen."""
+    yield
+    assert launches

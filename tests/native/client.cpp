@@ -1,0 +1,22 @@
+// A program with no Python that calls the public API on the device named by its argument.
+#include <ATen/ATen.h>
+#include <gems/gems.h>
+
+int main(int, char** argv) {
+  const at::TensorOptions options = at::device(at::Device(argv[1]));
+  const at::Tensor matrix = at::randn({3, 4}, options), vector = at::randn({4}, options);
+  at::Tensor out;
+  const auto empty = [&]() -> at::Tensor& { return out = at::empty({0}, options); };
+
+  TORCH_CHECK(gems::kron(matrix, vector).equal(at::kron(matrix, vector)));
+  TORCH_CHECK(gems::kron_out(empty(), matrix, vector).equal(at::kron(matrix, vector)));
+  TORCH_CHECK(gems::outer(vector, matrix[0]).equal(at::outer(vector, matrix[0])));
+  TORCH_CHECK(gems::outer_out(empty(), vector, matrix[0]).equal(at::outer(vector, matrix[0])));
+  const at::Tensor product = (matrix * vector).sum(1);
+  TORCH_CHECK(gems::mv(matrix, vector).allclose(product, 1e-5, 1e-5));
+  TORCH_CHECK(gems::mv_out(empty(), matrix, vector).allclose(product, 1e-5, 1e-5));
+
+  const at::Tensor leaf = matrix.clone().requires_grad_();
+  gems::kron(leaf, vector).sum().backward();
+  TORCH_CHECK(leaf.grad().allclose(vector.sum().expand({3, 4}), 1e-5, 1e-5));
+}

@@ -1,0 +1,45 @@
+import json
+
+import pytest
+import torch
+
+from benchmarks import bench, report, workloads
+from support.processes import python
+
+
+def test_rows():
+    rows = {str(row): row for row in workloads.select(derived=True)}
+    assert sum(row.listed and row.op == "kron" for row in rows.values()) == 14
+    assert rows["kron/square-64"].bytes(backward=False) == 2 * (4096**2 + 2 * 64**2)
+    matrix, vector = rows["mv/spectral-norm+flipped+odd"].make("cpu")
+    assert (matrix.shape, matrix.stride(), vector.shape) == ((511, 4095), (1, 511), (4095,))
+    positions, frequencies = rows["outer/rope-mixed-strided"].make("cpu")
+    assert (positions.stride(), frequencies.dtype) == ((3,), torch.float64)
+    assert [str(row) for row in workloads.select("^mv/host")] == ["mv/host-cost"]
+
+
+@pytest.mark.parametrize("error", [1e-2, float("nan")])
+def test_a_wrong_result_stops_the_benchmark(error):
+    right = torch.ones(100)
+    bench.check(workloads.HOST_COST[0], right, right)
+    with pytest.raises(SystemExit, match="kron/host-cost: gems differs"):
+        bench.check(workloads.HOST_COST[0], (right, right + error), (right, right))
+
+
+def test_means_are_of_the_listed_rows():
+    def row(name, listed, ours):
+        return report.Measurement(
+            "mv", name, listed, False, 1, 1, 0, {"gems": ours, "eager": 8}, {}
+        )
+
+    text = report.summary([row("a", True, 4), row("b", True, 1), row("c", False, 16)])
+    assert "gems 4.00; lowest of all rows 0.50 (c)" in text
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tool, options", [("bench", ["--no-compile"]), ("sweep", [])])
+def test_the_tools_run(tool, options, tmp_path):
+    file = tmp_path / "figures.json"
+    python("-m", f"benchmarks.{tool}", "--rows", "kron/tiny", "--json", file, *options)
+    figures = json.loads(file.read_text())
+    assert len(figures["rows"] if tool == "bench" else figures) == 2

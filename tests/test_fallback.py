@@ -1,0 +1,76 @@
+"""Where gems has no kernels: CPU tensors, and GPUs that the build cannot serve."""
+
+import subprocess
+
+import pytest
+import torch
+
+from gems import _C
+from support import tensors as t
+from support.compare import ORACLES, assert_close, with_gradients
+from support.processes import ROOT, python
+
+CASES = [
+    ("kron", (2, 3, 4), (5, 2)),
+    ("kron", (), ()),
+    ("kron", (3, 1), (1, 4)),
+    ("outer", (5,), (7,)),
+    ("mv", (5, 7), (7,)),
+]
+
+
+@pytest.fixture(autouse=True)
+def no_hook(launches):
+    _C.set_hook(None)
+
+
+@pytest.mark.parametrize("dtype", [t.f32, t.bf16, t.c128])
+@pytest.mark.parametrize("name, a, b", CASES)
+def test_cpu_tensors_go_to_aten(name, a, b, dtype):
+    op = getattr(torch.ops.gems, name)
+    inputs = [t.whole(*shape, dtype=dtype).cpu() for shape in (a, b)]
+    inputs[0] = t.column_major(inputs[0]).cpu()
+
+    def cotangent(*shape, dtype):
+        return t.whole(*shape, dtype=dtype).cpu()
+
+    want = with_gradients(ORACLES[name], inputs, cotangent)
+    assert_close(with_gradients(op, inputs, cotangent), want)
+    assert_close(op(*inputs, out=torch.empty(0, dtype=dtype)), want[0])
+
+
+def test_cpu_tensors_get_our_checks():
+    with pytest.raises(RuntimeError, match="gems::mv: size mismatch"):
+        torch.ops.gems.mv(torch.ones(2, 3), torch.ones(2))
+
+
+@pytest.fixture(scope="module")
+def fake_driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    source = ROOT / "tests" / "native" / "fake_driver.cpp"
+    library = folder / "libcuda.so.1"
+    subprocess.run(
+        ["c++", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", library], check=True
+    )
+    return library
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the real driver would be loaded first")
+def test_why_a_gpu_is_not_served(fake_driver):
+    script = f"""
+import ctypes
+from gems import _C
+driver = ctypes.CDLL({str(fake_driver)!r})
+built = _C.archs()[0]
+for index, capability in enumerate([75, 103, 89 if built == 80 else built]):
+    ctypes.c_int.in_dll(driver, "capability").value = capability
+    print(repr(_C.why_unserved(index)))
+"""
+    too_old, not_built, served = python("-c", script).stdout.splitlines()
+    assert "no kernels for compute capability 7.5" in too_old
+    assert "no kernels for compute capability 10.3" in not_built
+    assert served == "''"
+    script = script.replace(
+        "built = ", 'ctypes.c_int.in_dll(driver, "version").value = 11080\nbuilt = '
+    )
+    assert "update the driver" in python("-c", script).stdout.splitlines()[-1]
