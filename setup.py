@@ -37,8 +37,9 @@ class CMakeBuild(build_ext):
             "Python_EXECUTABLE": sys.executable,
             "GEMS_WERROR": os.environ.get("GEMS_WERROR", "OFF"),
         }
-        # --fresh forgets the paths of an earlier environment, and keeps the objects and cubins.
-        configure = [cmake, "--fresh", "-S", str(ROOT), "-B", str(folder), "-G", "Ninja"]
+        # The cache may hold the paths of another environment. Objects and cubins outlive it.
+        (folder / "CMakeCache.txt").unlink(missing_ok=True)
+        configure = [cmake, "-S", str(ROOT), "-B", str(folder), "-G", "Ninja"]
         jobs = os.environ.get("MAX_JOBS") or str(len(os.sched_getaffinity(0)))
         for command in (
             [*configure, *(f"-D{name}={value}" for name, value in settings.items())],

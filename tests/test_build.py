@@ -58,7 +58,13 @@ def test_default_architectures(visible, expected, monkeypatch):
     assert archs.resolve(" ") == expected
 
 
-def test_an_isolated_build_uses_the_installed_torch():
+def test_an_isolated_build_finds_the_installed_torch(tmp_path, monkeypatch):
+    """pip hides the installed packages with a sitecustomize module on PYTHONPATH."""
+    hide = "import sys; sys.path[:] = [p for p in sys.path if '-packages' not in p]"
+    (tmp_path / "sitecustomize.py").write_text(hide)
+    assert python("-c", "import torch", path=[tmp_path], check=False).returncode
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
     assert find_torch.require_torch().root == torch.__path__[0]
     (requirement,) = build_backend.get_requires_for_build_wheel()
     assert requirement.startswith("triton")

@@ -83,9 +83,15 @@ class TestMv(Contract):
         matrix[:, 0], matrix[:, 2049:] = 1 / 8, -8
         assert_equal(mv(layout(matrix), t.full(8, 4097, dtype=dtype)), t.full(1, 5, dtype=dtype))
 
+    @pytest.mark.gpu
+    @each("layout", [t.sliced, t.misaligned, t.expanded_last])
+    def test_a_large_matrix_with_an_awkward_vector(self, layout):
+        inputs = self.inputs(shapes(4096, 2048), make=t.whole)
+        self.check_values(changed(inputs, 1, layout), assert_equal)
+
     def test_a_long_row_is_split_across_programs(self, launches):
         self.check_values(self.inputs(shapes(1, 100_000), make=t.whole), assert_equal)
-        assert launches[-1] == "gems_mv_sum_f32"
+        assert launches[-1].startswith("gems_mv_sum_f32")
 
     @each("view", [t.transposed, t.padded, t.misaligned, t.sliced, t.conj, t.neg, t.neg_conj])
     def test_the_matrix_is_never_copied(self, view):
@@ -137,6 +143,11 @@ def refused(error, message, *inputs, out_dtype=f32):
 )
 def test_bad_ranks(matrix, vector):
     refused(RuntimeError, "expected a matrix and a vector", t.normal(*matrix), t.normal(*vector))
+
+
+def test_what_aten_throws_names_the_operator():
+    with pytest.raises(RuntimeError, match=r"(?s)overflow.*in gems::mv"):
+        mv(t.junk(2**62, 0), t.junk(0))
 
 
 @each("length", [1, 4])

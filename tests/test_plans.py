@@ -44,6 +44,20 @@ def test_a_column_major_matrix_gets_its_own_kernel():
     assert "_columns_" in gems.explain("mv", empty(4096, 4096).T, empty(4096))
 
 
+def test_a_strided_vector_does_not_slow_a_large_matrix():
+    matrix = empty(4096, 4096)
+    assert gems.explain("mv", matrix, empty(8192)[::2]) == gems.explain("mv", matrix, empty(4096))
+
+
+@pytest.mark.big
+def test_scratch_may_outgrow_a_narrow_variants_inputs():
+    """An expanded gradient spans one element, however many partial sums it makes."""
+    a, b = t.full(1, 2**29, 1, dtype=t.bf16), t.full(1, 33, dtype=t.bf16)
+    grad = t.full(1, dtype=t.bf16).expand(2**29, 33)
+    a_grad, b_grad = ops._kron_backward(grad, a, b, a.shape, b.shape)
+    assert (a_grad == 33).all() and (b_grad == 2**29).all()
+
+
 def test_a_forced_variant_is_not_taken_against_its_guards(launches):
     _C.force("gems_kron_tiled_f32_16x128")
     a, b = t.whole(4, 4), t.whole(8, 8)
@@ -83,6 +97,8 @@ def test_explain_refuses_other_operators(op):
 def test_explain_raises_what_the_call_would(launches):
     with pytest.raises(RuntimeError, match="gems::mv: size mismatch"):
         gems.explain("mv", t.normal(2, 3), t.normal(2))
+    with pytest.raises(RuntimeError, match="gems::mv: out= does not support"):
+        gems.explain("mv", t.normal(2, 3), t.normal(3), out=t.normal(2).requires_grad_())
     ops.mv(t.normal(2, 3), t.normal(3))
     assert launches
 

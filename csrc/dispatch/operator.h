@@ -85,6 +85,21 @@ class Operator<Op, at::Tensor(Args...)> {
     return out;
   }
 
+  static void write(const std::optional<runtime::Target>& target, const at::Tensor& out,
+                    const Result& result, Args... args) {
+    if (!target || !writes_directly(out, result, {as_tensor(args)...})) {
+      const at::Tensor staged = compute(target, out.device(), result, args...);
+      resize_out(out, result);
+      out.copy_(staged);
+      return;
+    }
+    resize_out(out, result);
+    if (out.numel() > 0) {
+      out.mutable_data_ptr();  // a copy-on-write tensor takes its own memory first
+      Op::run(*target, out, args...);
+    }
+  }
+
   static at::Tensor functional(Args... args) {
     const c10::Device device = common_device(Op::name, {as_tensor(args)...});
     const Result result = Op::check(args...);
@@ -92,7 +107,8 @@ class Operator<Op, at::Tensor(Args...)> {
       return allocate(result.sizes, result.dtype, device);
     }
     const c10::DeviceGuard guard(device);
-    return compute(runtime::find_target(Op::name, device), device, result, args...);
+    const auto target = runtime::find_target(Op::name, device);
+    return on_behalf_of(Op::name, [&] { return compute(target, device, result, args...); });
   }
 
   static at::Tensor& into(Args... args, at::Tensor& out) {
@@ -105,16 +121,7 @@ class Operator<Op, at::Tensor(Args...)> {
     }
     const c10::DeviceGuard guard(device);
     const auto target = runtime::find_target(Op::name, device);
-    if (!target || !writes_directly(out, result, {as_tensor(args)...})) {
-      const at::Tensor staged = compute(target, device, result, args...);
-      resize_out(out, result);
-      return out.copy_(staged);
-    }
-    resize_out(out, result);
-    if (out.numel() > 0) {
-      out.mutable_data_ptr();  // a copy-on-write tensor takes its own memory first
-      Op::run(*target, out, args...);
-    }
+    on_behalf_of(Op::name, [&] { write(target, out, result, args...); });
     return out;
   }
 };

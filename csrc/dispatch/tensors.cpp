@@ -25,9 +25,14 @@ std::string shape_of(c10::SymIntArrayRef sizes) {
 
 c10::Device common_device(const char* op, c10::ArrayRef<const at::Tensor*> tensors) {
   const c10::Device device = tensors.front()->device();
-  for (const at::Tensor* tensor : tensors.slice(1)) {
-    TORCH_CHECK(!tensor || !tensor->defined() || tensor->device() == device, op,
-                ": expected all tensors on one device, got ", device, " and ", tensor->device());
+  for (const at::Tensor* tensor : tensors) {
+    if (!tensor || !tensor->defined()) {
+      continue;
+    }
+    TORCH_CHECK(tensor->device() == device, op, ": expected all tensors on one device, got ",
+                device, " and ", tensor->device());
+    TORCH_CHECK(device.is_meta() || tensor->numel() == 0 || tensor->storage().data(), op,
+                ": the storage of a tensor of shape ", shape_of(*tensor), " has been freed");
   }
   return device;
 }

@@ -11,13 +11,26 @@ namespace gems::dispatch {
 std::string shape_of(c10::SymIntArrayRef sizes);
 inline std::string shape_of(const at::Tensor& tensor) { return shape_of(tensor.sym_sizes()); }
 
-// The device of the first tensor. Throws if another differs; null and undefined ones pass.
+// The device of the first tensor. Throws if another is elsewhere, or if one has had its memory
+// freed, as offloading does. Null and undefined tensors pass.
 c10::Device common_device(const char* op, c10::ArrayRef<const at::Tensor*> tensors);
 
 // Throws NotImplementedError unless the dtype is fp16, bf16, fp32, fp64, complex64 or complex128.
 void check_inexact(const char* op, at::ScalarType dtype);
 // The same, but also allows bool, uint8 and the signed integers.
 void check_arithmetic(const char* op, at::ScalarType dtype);
+
+// Calls `function`, adding the operator's name to what ATen throws: out of memory, or an `out`
+// that cannot be resized.
+template <class Function>
+decltype(auto) on_behalf_of(const char* op, Function function) {
+  try {
+    return function();
+  } catch (c10::Error& error) {
+    error.add_context(c10::str("in ", op));
+    throw;
+  }
+}
 
 // A new contiguous tensor. `device` must be the current one.
 at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype, c10::Device device);

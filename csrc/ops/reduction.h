@@ -9,7 +9,7 @@
 
 namespace gems::ops {
 
-// The figures here were measured on an H200 with benchmarks/sweep.py.
+// The figures here are fitted to sweeps on an H200 (benchmarks/sweep.py).
 struct Reduction {
   using Index = runtime::Index;
 
@@ -43,6 +43,7 @@ struct Reduction {
   double cost(const runtime::Target& target, const Tile& tile, runtime::Split split) const {
     constexpr double kMaskedLaneCost = 0.4;  // a masked lane takes instructions, but no bandwidth
     constexpr double kSectorBytes = 32;      // about what each run wastes at its ends
+    constexpr double kLoneSpeedUp = 2;       // of a multiprocessor that has the memory to itself
     constexpr double kScalarBytes = 1.5;     // the issue cost of a load, as bytes of traffic
     constexpr double kMinProgramBytes = 6
                                         << 10;  // smaller ones end faster than the GPU starts them
@@ -54,7 +55,7 @@ struct Reduction {
     const double short_runs = 1 + kSectorBytes / static_cast<double>(tile.run * element_bytes);
     const double scalar =
         tile.vector > 1 ? 1 : 1 + kScalarBytes / static_cast<double>(element_bytes);
-    const double too_few = target.multiprocessors / programs;
+    const double too_few = target.multiprocessors / (kLoneSpeedUp * programs);
     const double too_many = kMinProgramBytes * programs / std::max(bytes(), 1.0);
     return masked * short_runs * scalar * std::max({1.0, too_few, too_many});
   }

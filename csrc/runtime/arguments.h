@@ -14,6 +14,8 @@ namespace gems::runtime {
 // A size, stride or flag. Never negative.
 using Index = int64_t;
 
+constexpr Index kVectorBytes = 16;  // the widest load or store of one thread
+
 constexpr Index ceil_div(Index count, Index size) { return (count + size - 1) / size; }
 constexpr Index round_up(Index count, Index size) { return ceil_div(count, size) * size; }
 

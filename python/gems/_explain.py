@@ -21,7 +21,8 @@ def _find(op: str | Callable[..., Any]) -> Callable[..., Any]:
 def _stand_in(out: torch.Tensor) -> torch.Tensor:
     """A tensor with out's layout and alignment, for the call to resize and write in its place."""
     storage = torch.UntypedStorage(out.untyped_storage().nbytes(), device=out.device)
-    return out.new_empty(0).set_(storage, out.storage_offset(), out.shape, out.stride())
+    copy = out.new_empty(0).set_(storage, out.storage_offset(), out.shape, out.stride())
+    return copy.requires_grad_(out.requires_grad)
 
 
 def explain(op: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
@@ -37,11 +38,7 @@ def explain(op: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     if isinstance(kwargs.get("out"), torch.Tensor):
         kwargs["out"] = _stand_in(kwargs["out"])
 
-    def call() -> None:
-        with torch.no_grad():
-            function(*args, **kwargs)
-
-    if launches := _C.rehearse(call):
+    if launches := _C.rehearse(lambda: function(*args, **kwargs)):
         return "\n".join(f"{x.symbol}, grid {x.grid[0]} x {x.grid[1]}" for x in launches)
     device = next(x.device for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor))
     if device.type == "cpu":

@@ -137,6 +137,19 @@ class Contract:
         with torch.inference_mode():
             self.check(self.op(*inputs, out=frozen), self.oracle(*inputs))
 
+    def test_freed_storage_is_refused(self):
+        self.check_values(self.inputs())
+        for which in range(3):
+            *inputs, out = tensors = [*(x.clone() for x in self.inputs()), self.out()]
+            tensors[which].untyped_storage().resize_(0)
+            with pytest.raises(RuntimeError, match=f"gems::{self.name}: the storage .* freed"):
+                self.op(*inputs, out=out)
+        a, b = (x.clone() for x in self.inputs())
+        result = self.op(a.requires_grad_(), b)
+        b.untyped_storage().resize_(0)
+        with pytest.raises(RuntimeError, match="has been freed"):
+            result.sum().backward()
+
     def test_tensors_on_two_devices_are_refused(self):
         elsewhere = "cpu" if ON_GPU else "meta"
         self.check_values(self.inputs())

@@ -41,7 +41,9 @@ def check_bounds(pointers, mask):
     addresses = pointers.data[np.broadcast_to(mask.data != 0, pointers.data.shape)]
     if addresses.size:
         low, high = int(addresses.min()), int(addresses.max())
-        assert any(low in r and high in r for r in regions), "an access leaves its tensor"
+        base = pointers.attr["base"]
+        inside = (base in r and low in r and high in r for r in regions)
+        assert any(inside), "an access leaves its tensor"
 
 
 def check_runs(handle):
@@ -67,6 +69,13 @@ def check_whole_vectors(pointers, mask):
 def install_checks():
     load, store = builder.create_masked_load, builder.create_masked_store
 
+    advance = builder.create_addptr
+
+    def remember_base(pointers, offsets):
+        result = advance(pointers, offsets)
+        result.set_attr("base", int(pointers.data.flat[0]))
+        return result
+
     def checked_load(pointers, mask, *rest):
         check_bounds(pointers, mask)
         check_whole_vectors(pointers, mask)
@@ -77,6 +86,7 @@ def install_checks():
         check_whole_vectors(pointers, mask)
         return store(pointers, value, mask, *rest)
 
+    builder.create_addptr = remember_base
     builder.create_masked_load, builder.create_masked_store = checked_load, checked_store
 
 

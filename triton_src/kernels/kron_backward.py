@@ -64,10 +64,10 @@ def kron_backward(
         products = elements.multiply(tile, elements.conjugate(xs))
         y_sums = elements.add(y_sums, elements.fold(products, 0, KEPT_ROWS))
         x_sums = elements.total(elements.multiply(tile, ys), 1)
-        slots = x_part * x_part_stride + i * x_element_stride
+        slots = partials.slots(x_part, x_part_stride, i, x_element_stride)
         partials.deposit(x_sums, (i < x_count) & has_y, x_grad, x_grad_offsets, x_partials, slots)
 
-    slots = y_part * y_part_stride + j * y_element_stride
+    slots = partials.slots(y_part, y_part_stride, j, y_element_stride)
     wanted = (j < y_count) & has_x
     partials.deposit(elements.total(y_sums, 0), wanted, y_grad, y_grad_offsets, y_partials, slots)
 
@@ -163,6 +163,6 @@ def _sum_variants() -> Iterator[Variant]:
 
 
 KERNELS = [
-    Kernel(kron_backward, list(_variants())),
+    Kernel(kron_backward, list(_variants()), far=("x_partials", "y_partials")),
     Kernel(kron_backward_sum, list(_sum_variants())),
 ]

@@ -71,7 +71,7 @@ def mv(
             sums = elements.add(sums, elements.fold(products, 1, KEPT_COLUMNS))
 
     out_offsets = batch * out_batch_stride + m * out_stride
-    slots = part * part_stride + (batch * rows + m) * element_stride
+    slots = partials.slots(part, part_stride, batch * rows + m, element_stride)
     partials.deposit(elements.total(sums, 1), m < rows, out, out_offsets, out_partials, slots)
 
 
@@ -182,6 +182,6 @@ def _variants() -> Iterator[Variant]:
 
 
 KERNELS = [
-    Kernel(mv, list(_variants()), far=("matrix",)),
+    Kernel(mv, list(_variants()), far=("matrix", "out_partials")),
     Kernel(mv_sum, [partials.sum_variant(dtype, _dtypes(dtype), {"dims": 2}) for dtype in INEXACT]),
 ]

@@ -13,15 +13,14 @@ namespace {
 using kernels::KronFlat;
 using kernels::KronTiled;
 using runtime::ceil_div;
+using runtime::kVectorBytes;
 using runtime::padding;
 using runtime::Plan;
 using runtime::Pointer;
 using runtime::Target;
 
-constexpr Index kVectorBytes = 16;
-
 // A cost is an estimate of the time, as a multiple of what writing the result takes at best. The
-// figures were measured on an H200 with benchmarks/sweep.py.
+// figures are fitted to sweeps on an H200 (benchmarks/sweep.py).
 constexpr double kVectorRunWaste = 8;   // bytes' worth of time lost at the ends of each run
 constexpr double kScalarRunWaste = 32;  // the same where the ends are partial sectors
 constexpr double kScalarStoreCost = 1.9;

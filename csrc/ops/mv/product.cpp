@@ -44,10 +44,16 @@ Reduction::Tile tile_of(const runtime::Variant<Mv>& variant) {
 Plan<Mv> plan_products(const Target& target, const Mv::Args& args, const Reduction& problem) {
   // Vector loads fill the memory pipeline from one wave of programs; scalar loads need more.
   constexpr Index kWarpsPerSm = 12, kScalarWarpsPerSm = 24;
-  // A second launch takes about a microsecond, in which this many bytes could be read.
+  // A second launch takes about a microsecond, as long as reading this many bytes, or as
+  // this many steps of a program.
   constexpr double kSecondLaunchBytes = 4.5e6;
+  constexpr Index kMaxStepsUnsplit = 2;
 
   const auto split_for = [&](const Reduction::Tile& tile) {
+    const Index steps = ceil_div(problem.terms, tile.terms);
+    if (steps <= kMaxStepsUnsplit) {
+      return runtime::Split{steps, 1};
+    }
     return problem.split(target, tile, tile.vector > 1 ? kWarpsPerSm : kScalarWarpsPerSm);
   };
   Plan<Mv> plan{nullptr, args};
@@ -81,19 +87,29 @@ Plan<MvSum> plan_sums(const Target& target, const Mv::Args& first, const Partial
   return plan;
 }
 
-// The vector's values in memory, times the sign that the matrix's memory lacks.
-at::Tensor resolve(const at::Tensor& vector, bool negate) {
-  if (negate) {
+// The vector as the kernels should read it: its values in memory, times the sign that the
+// matrix's memory lacks.
+at::Tensor as_weights(const at::Tensor& vector, const at::Tensor& matrix) {
+  if (matrix.is_neg()) {
     return vector.neg().resolve_conj();
   }
-  return vector.is_conj() || vector.is_neg() ? vector.resolve_conj().resolve_neg() : vector;
+  // A strided or misaligned vector bars vector loads of a row-major matrix too. From this size
+  // on, those gain more than a copy of the vector costs.
+  constexpr Index kLargeMatrixBytes = 32 << 20, kManyRows = 64;
+  const bool bars_vectors =
+      matrix.stride(-1) == 1 && matrix.size(-2) >= kManyRows &&
+      matrix.numel() >= kLargeMatrixBytes / matrix.element_size() &&
+      (vector.stride(-1) != 1 || pointer_to(vector).address % runtime::kVectorBytes != 0);
+  return bars_vectors || vector.is_conj() || vector.is_neg()
+             ? vector.clone(at::MemoryFormat::Contiguous)
+             : vector;
 }
 
 }  // namespace
 
 void multiply(const Target& target, const at::Tensor& out, const at::Tensor& matrix,
               const at::Tensor& vector) {
-  const at::Tensor weights = resolve(vector, matrix.is_neg());
+  const at::Tensor weights = as_weights(vector, matrix);
   const Mv::Args args = describe(out, matrix, weights);
   const Reduction problem{args.rows, args.columns, out.numel() / args.rows, out.element_size()};
   Plan<Mv> plan = plan_products(target, args, problem);

@@ -28,6 +28,14 @@ def sum_variant(
 
 
 @triton.jit
+def slots(
+    part: tl.tensor, part_stride: Index, index: tl.tensor, element_stride: Index
+) -> tl.tensor:
+    """In 64 bits: the scratch is sized after a variant is chosen, and may outgrow its inputs."""
+    return part.to(tl.int64) * part_stride + index.to(tl.int64) * element_stride
+
+
+@triton.jit
 def deposit(
     value: tl.tuple,
     mask: tl.tensor,
