@@ -39,6 +39,12 @@ def test_cpu_tensors_go_to_aten(name, a, b, dtype):
     assert_close(op(*inputs, out=torch.empty(0, dtype=dtype)), want[0])
 
 
+@pytest.mark.parametrize("name", ["kron", "outer"])
+def test_cpu_operands_are_cast_first(name):
+    threes, single = torch.full((5,), 3, dtype=t.f16), torch.tensor([2049], dtype=t.i32)
+    assert getattr(torch.ops.gems, name)(threes, single).unique() == 3 * 2048
+
+
 def test_cpu_tensors_get_our_checks():
     with pytest.raises(RuntimeError, match="gems::mv: size mismatch"):
         torch.ops.gems.mv(torch.ones(2, 3), torch.ones(2))

@@ -26,7 +26,9 @@ struct Outer {
   }
 
   static at::Tensor on_aten(const at::Tensor& self, const at::Tensor& vec2) {
-    return at::outer(self, vec2);
+    // Cast first: ATen's CPU kernel would multiply by a single element without rounding it.
+    const at::ScalarType dtype = c10::promoteTypes(self.scalar_type(), vec2.scalar_type());
+    return at::outer(self.to(dtype), vec2.to(dtype));
   }
 
   static dispatch::Tensors backward(const at::Tensor& grad, const at::Tensor& self,

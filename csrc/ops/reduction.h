@@ -16,9 +16,9 @@ struct Reduction {
   // One step of one program.
   struct Tile {
     Index sums, terms;
-    Index run;     // elements that are contiguous in memory
-    Index vector;  // elements in one access
-    Index warps;
+    Index run;                 // elements that are contiguous in memory
+    Index vector;              // elements in one access
+    bool whole_lines = false;  // each run is known to be whole cache lines
   };
 
   Index sums, terms;  // the matrix: `sums` results of `terms` terms each
@@ -29,33 +29,35 @@ struct Reduction {
   Index tiles(const Tile& tile) const { return batches * runtime::ceil_div(sums, tile.sums); }
   double bytes() const { return static_cast<double>(batches * element_bytes) * sums * terms; }
 
-  runtime::Split split(const runtime::Target& target, const Tile& tile, Index warps_per_sm) const {
-    // Longer programs leave multiprocessors idle while the last ones finish.
-    constexpr double kMaxProgramBytes = 1 << 20;
-    const auto for_balance =
-        static_cast<Index>(bytes() / kMaxProgramBytes) / target.multiprocessors;
+  runtime::Split split(const runtime::Target& target, const Tile& tile,
+                       Index programs_per_sm) const {
     return runtime::split_loop(target, runtime::ceil_div(terms, tile.terms), tiles(tile),
-                               std::max({warps_per_sm / tile.warps, for_balance, Index{1}}),
-                               runtime::ceil_div(min_terms_per_part, tile.terms));
+                               programs_per_sm, runtime::ceil_div(min_terms_per_part, tile.terms));
   }
 
   // An estimate of the time, as a multiple of what reading the matrix once takes at best.
   double cost(const runtime::Target& target, const Tile& tile, runtime::Split split) const {
-    constexpr double kMaskedLaneCost = 0.4;  // a masked lane takes instructions, but no bandwidth
-    constexpr double kSectorBytes = 32;      // about what each run wastes at its ends
-    constexpr double kLoneSpeedUp = 2;       // of a multiprocessor that has the memory to itself
-    constexpr double kScalarBytes = 1.5;     // the issue cost of a load, as bytes of traffic
-    constexpr double kMinProgramBytes = 6
-                                        << 10;  // smaller ones end faster than the GPU starts them
+    // A masked lane takes instructions, but no bandwidth.
+    constexpr double kMaskedLaneCost = 0.4;
+    // About what a run wastes at its ends, unless it is whole cache lines.
+    constexpr double kSectorBytes = 32;
+    // What issuing a load of one element costs, as bytes of traffic.
+    constexpr double kScalarBytes = 1.5;
+    // Programs that read less end faster than the GPU can start them.
+    constexpr double kMinProgramBytes = 6 << 10;
+    // Programs per multiprocessor that use the memory well. A short one's time is mostly latency;
+    // a long one needs company, to keep loads in flight between its steps.
+    const double enough_per_sm = split.chunk <= 2 ? 0.5 : 1.5;
 
     const auto programs = static_cast<double>(tiles(tile) * split.parts);
     const double padding =
         runtime::padding(sums, tile.sums) * runtime::padding(std::max<Index>(terms, 1), tile.terms);
     const double masked = 1 + kMaskedLaneCost * (padding - 1);
-    const double short_runs = 1 + kSectorBytes / static_cast<double>(tile.run * element_bytes);
+    const double short_runs =
+        tile.whole_lines ? 1 : 1 + kSectorBytes / static_cast<double>(tile.run * element_bytes);
     const double scalar =
         tile.vector > 1 ? 1 : 1 + kScalarBytes / static_cast<double>(element_bytes);
-    const double too_few = target.multiprocessors / (kLoneSpeedUp * programs);
+    const double too_few = enough_per_sm * target.multiprocessors / programs;
     const double too_many = kMinProgramBytes * programs / std::max(bytes(), 1.0);
     return masked * short_runs * scalar * std::max({1.0, too_few, too_many});
   }

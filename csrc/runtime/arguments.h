@@ -15,6 +15,7 @@ namespace gems::runtime {
 using Index = int64_t;
 
 constexpr Index kVectorBytes = 16;  // the widest load or store of one thread
+constexpr Index kLineBytes = 128;   // a cache line
 
 constexpr Index ceil_div(Index count, Index size) { return (count + size - 1) / size; }
 constexpr Index round_up(Index count, Index size) { return ceil_div(count, size) * size; }

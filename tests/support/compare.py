@@ -7,9 +7,14 @@ from support.tensors import bf16, c64, c128, f16, f32, f64, normal
 TOLERANCE = {f16: 2e-3, bf16: 1.6e-2, f32: 2e-5, f64: 1e-12, c64: 2e-5, c128: 1e-12}
 
 
-def dense_kron(a, b, **kwargs):
-    """torch.kron fails on operands of unlike layouts; the values do not depend on the layout."""
-    return torch.kron(*(x.contiguous().flatten().view(x.shape) for x in (a, b)), **kwargs)
+def dense_kron(a, b):
+    """torch.kron fails on operands of unlike layouts; the values do not depend on the layout.
+
+    On the CPU it also skips the cast of a single-element operand that it makes on CUDA.
+    """
+    if a.is_cpu:
+        a, b = (x.to(torch.promote_types(a.dtype, b.dtype)) for x in (a, b))
+    return torch.kron(*(x.contiguous().flatten().view(x.shape) for x in (a, b)))
 
 
 ORACLES = {"kron": dense_kron, "outer": torch.outer, "mv": torch.mv}

@@ -35,7 +35,6 @@ def mv(
     chunk: Index,
     BLOCK_M: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    PASSES: tl.constexpr,
     BY_ROWS: tl.constexpr,
     VECTOR: tl.constexpr,
     KEPT_COLUMNS: tl.constexpr,
@@ -57,18 +56,14 @@ def mv(
 
     sums = elements.zeros((BLOCK_M, KEPT_COLUMNS), matrix, COMPLEX)
     first = part * chunk
-    for step in range(first, tl.minimum(first + chunk, tl.cdiv(columns, PASSES * BLOCK_K))):
-        for turn in tl.static_range(PASSES):
-            k = ((step * PASSES + turn) * BLOCK_K + tl.arange(0, BLOCK_K).to(rows.dtype))[None, :]
-            offsets = row_offsets + k.to(tl.int64) * column_stride
-            inside = (m < rows)[:, None] & (k < columns)
-            tile = elements.load(matrix, offsets, inside, COMPLEX, RUN)
-            vector_offsets = batch * vector_batch_stride + k * vector_stride
-            weights = elements.load(vector, vector_offsets, k < columns, COMPLEX, RUN)
-            products = elements.multiply(
-                elements.conjugate_if(conjugate_matrix != 0, tile), weights
-            )
-            sums = elements.add(sums, elements.fold(products, 1, KEPT_COLUMNS))
+    for step in range(first, tl.minimum(first + chunk, tl.cdiv(columns, BLOCK_K))):
+        k = (step * BLOCK_K + tl.arange(0, BLOCK_K).to(rows.dtype))[None, :]
+        offsets = row_offsets + k.to(tl.int64) * column_stride
+        tile = elements.load(matrix, offsets, (m < rows)[:, None] & (k < columns), COMPLEX, RUN)
+        vector_offsets = batch * vector_batch_stride + k * vector_stride
+        weights = elements.load(vector, vector_offsets, k < columns, COMPLEX, RUN)
+        products = elements.multiply(elements.conjugate_if(conjugate_matrix != 0, tile), weights)
+        sums = elements.add(sums, elements.fold(products, 1, KEPT_COLUMNS))
 
     out_offsets = batch * out_batch_stride + m * out_stride
     slots = partials.slots(part, part_stride, batch * rows + m, element_stride)
@@ -101,9 +96,9 @@ def _dtypes(dtype: DType) -> dict[str, DType]:
 
 
 def _variant(
-    dtype: DType, tile: Tile, by_rows: bool, passes=1, registers: int = partials.REGISTERS
+    dtype: DType, tile: Tile, by_rows: bool, registers: int = partials.REGISTERS
 ) -> Variant:
-    """The tile's runs lie along the rows of a row-major matrix, or the columns of a column-major."""
+    """The tile's runs lie along the rows of a row-major matrix, or else along the columns."""
     vector, width = tile.vector(dtype), tile.width(dtype)
     if by_rows:
         shape = (tile.lines, width, tile.spanned_width(dtype))
@@ -116,11 +111,9 @@ def _variant(
         pointers, units = ["matrix"], ["row_stride"]
     blocks = dict(zip(("BLOCK_M", "BLOCK_K", "KEPT_COLUMNS"), shape, strict=True))
     return Variant(
-        f"{dtype.name}_{'rows' if by_rows else 'columns'}_{tile.label(dtype)}"
-        + (f"_w{tile.warps}p{passes}" if passes > 1 else ""),
+        f"{dtype.name}_{'rows' if by_rows else 'columns'}_{tile.label(dtype)}",
         _dtypes(dtype),
-        blocks
-        | {"BY_ROWS": by_rows, "VECTOR": vector, "PASSES": passes, "COMPLEX": dtype.is_complex},
+        blocks | {"BY_ROWS": by_rows, "VECTOR": vector, "COMPLEX": dtype.is_complex},
         tile.warps,
         multiples=dict.fromkeys(counts, vector) | dict.fromkeys(pointers, vector * dtype.size),
         equal=dict.fromkeys(units, 1),
@@ -130,53 +123,47 @@ def _variant(
 
 
 def _general(dtype: DType) -> Variant:
-    blocks = {
-        "BLOCK_M": 32,
-        "BLOCK_K": 32,
-        "KEPT_COLUMNS": 32,
-        "BY_ROWS": True,
-        "VECTOR": 1,
-        "PASSES": 1,
-    }
-    constants = blocks | {"COMPLEX": dtype.is_complex}
+    blocks = {"BLOCK_M": 32, "BLOCK_K": 32, "KEPT_COLUMNS": 32}
+    constants = blocks | {"BY_ROWS": True, "VECTOR": 1, "COMPLEX": dtype.is_complex}
     return Variant(f"{dtype.name}_general", _dtypes(dtype), constants, warps=4)
+
+
+def _scalar(lines: int, run: int, warps: int) -> Tile:
+    return Tile(lines, run, warps, vectors=False)
 
 
 # The vector must be loaded in the tile's own register layout, or the tile goes through shared
 # memory on every step. Triton does so where a step's columns are fewer than the threads, or fill
-# every thread's access; the tiles below keep to that.
-ROW_TILES = [Tile(1, 512, warps=4), Tile(8, 32, warps=1), Tile(64, 8, warps=4)]
-MEDIUM_ROWS = Tile(4, 128, warps=4)  # fastest at eight programs per multiprocessor
-COLUMN_TILES = [
-    Tile(16, 64, warps=4),
-    Tile(8, 128, warps=4),
-    Tile(64, 16, warps=4),
-    Tile(256, 8, warps=16),
-    Tile(128, 4, warps=8),
-]
-ODD_ROW_TILES = [Tile(4, 512, 4, False), Tile(8, 64, 1, False), Tile(128, 8, 4, False)]
-ODD_COLUMN_TILES = [Tile(8, 512, 4, False), Tile(32, 64, 4, False), Tile(256, 16, 16, False)]
-COMPLEX_TILES = [Tile(4, 256, warps=4, vectors=False), Tile(32, 32, warps=4, vectors=False)]
+# every thread's access; the tiles below keep to that. Of equal costs, the plan takes the first.
+
+
+def _row_major(dtype: DType) -> Iterator[Variant]:
+    """From long rows to short ones, aligned and then odd."""
+    yield _variant(dtype, Tile(1, 512, warps=4), by_rows=True)
+    yield _variant(dtype, Tile(4, 128, warps=4), by_rows=True, registers=64)
+    tiles = [Tile(8, 32, warps=1), Tile(64, 8, warps=4)]
+    tiles += [_scalar(4, 512, warps=4), _scalar(8, 64, warps=1), _scalar(128, 8, warps=4)]
+    yield from (_variant(dtype, tile, by_rows=True) for tile in tiles)
+
+
+def _column_major(dtype: DType) -> Iterator[Variant]:
+    tiles = [
+        Tile(128, 8, warps=8),  # runs of one cache line, which leaves few partial sums
+        Tile(256, 8, warps=16),  # takes a small matrix in one launch
+        # For few columns, or columns that do not start on a cache line.
+        Tile(8, 128, warps=4) if dtype.size == 2 else Tile(16, 64, warps=4),
+        Tile(128, 4, warps=8),  # for few rows
+    ]
+    tiles += [_scalar(8, 512, warps=4), _scalar(32, 64, warps=4), _scalar(256, 16, warps=16)]
+    yield from (_variant(dtype, tile, by_rows=False) for tile in tiles)
 
 
 def _variants() -> Iterator[Variant]:
     for dtype in FLOATS:
-        yield _variant(dtype, MEDIUM_ROWS, by_rows=True, registers=64)
-        yield from (_variant(dtype, tile, by_rows=True) for tile in ROW_TILES + ODD_ROW_TILES)
-        yield from (
-            _variant(dtype, tile, by_rows=False) for tile in COLUMN_TILES + ODD_COLUMN_TILES
-        )
-        for l, r, w, p in [
-            (256, 8, 16, 2),
-            (128, 8, 8, 4),
-            (128, 4, 8, 4),
-            (64, 4, 4, 4),
-            (64, 8, 4, 4),
-            (128, 8, 8, 2),
-            (256, 4, 16, 2),
-        ] * (dtype.name in ("bf16", "f32")):
-            yield _variant(dtype, Tile(l, r, w), False, p)
-    for dtype, tile, by_rows in itertools.product((C64, C128), COMPLEX_TILES, (True, False)):
+        yield from _row_major(dtype)
+        yield from _column_major(dtype)
+    tiles = [_scalar(4, 256, warps=4), _scalar(32, 32, warps=4)]
+    for dtype, tile, by_rows in itertools.product((C64, C128), tiles, (True, False)):
         yield _variant(dtype, tile, by_rows)
     yield from map(_general, INEXACT)
 

@@ -26,9 +26,8 @@ int lane_factor(const Layout& layout, Index element_bytes) {
   return small ? 1 - inner : inner;
 }
 
-Reduction::Tile tile_of(const runtime::Variant<KronBackward>& variant) {
-  const KronBackward::Config& config = variant.config;
-  return {config.block_y, config.block_x, config.block_y, config.vector, variant.warps};
+Reduction::Tile tile_of(const KronBackward::Config& config) {
+  return {config.block_y, config.block_x, config.block_y, config.vector};
 }
 
 Plan<KronBackward> plan_products(const Target& target, const at::Tensor& grad, const Layout& layout,
@@ -46,19 +45,20 @@ Plan<KronBackward> plan_products(const Target& target, const at::Tensor& grad, c
   args.x_dims = layout.dims(x);
   args.y_dims = layout.dims(y);
 
-  constexpr Index kWarpsPerSm = 16;  // one full wave
+  constexpr Index kWarpsPerSm = 16;  // one full wave, at the kernels' register budget
   // Holds y's partial sums to a sixteenth of a 16-bit gradient's size.
   constexpr Index kMinRowsPerPart = 32;
   const Reduction problem{args.y_count, args.x_count, 1, grad.element_size(), kMinRowsPerPart};
+  const auto split_for = [&](const runtime::Variant<KronBackward>& variant) {
+    return problem.split(target, tile_of(variant.config), kWarpsPerSm / variant.warps);
+  };
   plan.choose(target, [&](const auto& variant) {
-    const Reduction::Tile tile = tile_of(variant);
-    return problem.cost(target, tile, problem.split(target, tile, kWarpsPerSm)) *
+    return problem.cost(target, tile_of(variant.config), split_for(variant)) *
            runtime::prefer_narrow(variant);
   });
-  const Reduction::Tile tile = tile_of(*plan.variant);
-  const runtime::Split split = problem.split(target, tile, kWarpsPerSm);
+  const runtime::Split split = split_for(*plan.variant);
   args.chunk = split.chunk;
-  plan.grid = {problem.tiles(tile), split.parts};
+  plan.grid = {problem.tiles(tile_of(plan.variant->config)), split.parts};
   return plan;
 }
 

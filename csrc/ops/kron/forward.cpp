@@ -21,11 +21,12 @@ using runtime::Target;
 
 // A cost is an estimate of the time, as a multiple of what writing the result takes at best. The
 // figures are fitted to sweeps on an H200 (benchmarks/sweep.py).
-constexpr double kVectorRunWaste = 8;   // bytes' worth of time lost at the ends of each run
+constexpr double kVectorRunWaste = 6;   // bytes' worth of time lost at the ends of each run
 constexpr double kScalarRunWaste = 32;  // the same where the ends are partial sectors
 constexpr double kScalarStoreCost = 1.9;
 constexpr double kRereadCost = 0.1;  // of loading a block of y, against storing one
-constexpr double kFlatCost = 1.2;    // its gathers from x, without its set-up
+constexpr double kFlatCost = 1.1;
+constexpr double kGatherCost = 0.05;  // for each element of a vector, which it loads from x alone
 constexpr double kGeneralCost = 16;
 
 struct Problem {
@@ -69,14 +70,13 @@ Index periods_to_amortise(Index vector) { return 2 * vector; }
 // How many of the outermost axis's `steps` make a period, when each covers `slab` elements. A
 // period is whole vectors, and whole cache lines where that still leaves enough periods.
 Index steps_per_period(Index steps, Index slab, Index element_bytes) {
-  constexpr Index kLineBytes = 128;
   constexpr Index kMinPeriodBytes = 16 << 10;  // its last block is masked in part
   const auto steps_to_align = [&](Index bytes) {
     const Index elements = bytes / element_bytes;
     return elements / std::gcd(slab, elements);
   };
   const Index min_periods = periods_to_amortise(kVectorBytes / element_bytes);
-  Index alignment = kLineBytes;
+  Index alignment = runtime::kLineBytes;
   while (alignment > kVectorBytes && steps < min_periods * steps_to_align(alignment)) {
     alignment /= 2;
   }
@@ -111,8 +111,9 @@ Plan<KronFlat> plan_flat(const Target& target, const Problem& problem) {
 
   const Index periods = ceil_div(count, args.period);
   plan.choose(target, [&](const auto& variant) {
-    const double set_up = static_cast<double>(variant.config.vector - 1) / periods;
-    return variant.narrow ? kFlatCost + set_up : kGeneralCost;
+    const auto vector = static_cast<double>(variant.config.vector);
+    const double set_up = (vector - 1) / static_cast<double>(periods);
+    return variant.narrow ? kFlatCost + kGatherCost * vector + set_up : kGeneralCost;
   });
   // Short programs in many waves stream x best.
   constexpr Index kProgramsPerSm = 64;

@@ -27,9 +27,13 @@ struct Kron {
   }
 
   // torch.kron fails on operands of unlike layouts. Flattening also resets the strides of size-1
-  // dimensions, which contiguous() leaves alone.
+  // dimensions, which contiguous() leaves alone. The cast is because ATen's CPU kernel would
+  // multiply by a single element without rounding it to the promoted dtype.
   static at::Tensor on_aten(const at::Tensor& self, const at::Tensor& other) {
-    const auto plain = [](const at::Tensor& x) { return x.contiguous().flatten().view(x.sizes()); };
+    const at::ScalarType dtype = c10::promoteTypes(self.scalar_type(), other.scalar_type());
+    const auto plain = [dtype](const at::Tensor& x) {
+      return x.to(dtype).contiguous().flatten().view(x.sizes());
+    };
     return at::kron(plain(self), plain(other));
   }
 

@@ -35,36 +35,45 @@ Mv::Args describe(const at::Tensor& out, const at::Tensor& matrix, const at::Ten
   return args;
 }
 
-Reduction::Tile tile_of(const runtime::Variant<Mv>& variant) {
-  const Mv::Config& config = variant.config;
-  const Index run = config.by_rows ? config.block_k : config.block_m;
-  return {config.block_m, config.block_k * config.passes, run, config.vector, variant.warps};
+Reduction::Tile tile_of(const Mv::Config& config, const Mv::Args& args, Index element_bytes) {
+  if (config.by_rows) {
+    return {config.block_m, config.block_k, config.block_k, config.vector};
+  }
+  const auto in_lines = [&](Index count) {
+    return count * element_bytes % runtime::kLineBytes == 0;
+  };
+  const bool whole_lines = args.matrix.address % runtime::kLineBytes == 0 &&
+                           in_lines(args.column_stride) && in_lines(config.block_m);
+  return {config.block_m, config.block_k, config.block_m, config.vector, whole_lines};
+}
+
+// Vector loads do best in one wave that is not quite full: three programs, of 12 to 24 warps in
+// all. Scalar loads need the 24 to keep enough bytes in flight.
+Index programs_per_sm(const runtime::Variant<Mv>& variant) {
+  const Index fewest = 12 / variant.warps, most = 24 / variant.warps;
+  return variant.config.vector > 1 ? std::clamp<Index>(3, fewest, most) : most;
 }
 
 Plan<Mv> plan_products(const Target& target, const Mv::Args& args, const Reduction& problem) {
-  // Vector loads fill the memory pipeline from one wave of programs; scalar loads need more.
-  constexpr Index kWarpsPerSm = 12, kScalarWarpsPerSm = 24;
-  // A second launch takes about a microsecond, as long as reading this many bytes, or as
-  // this many steps of a program.
+  // A second launch takes about a microsecond: as long as reading this many bytes, or as this
+  // many steps of a program.
   constexpr double kSecondLaunchBytes = 4.5e6;
   constexpr Index kMaxStepsUnsplit = 2;
 
-  const auto split_for = [&](const Reduction::Tile& tile) {
+  const auto arrange = [&](const runtime::Variant<Mv>& variant) {
+    const Reduction::Tile tile = tile_of(variant.config, args, problem.element_bytes);
     const Index steps = ceil_div(problem.terms, tile.terms);
-    if (steps <= kMaxStepsUnsplit) {
-      return runtime::Split{steps, 1};
-    }
-    return problem.split(target, tile, tile.vector > 1 ? kWarpsPerSm : kScalarWarpsPerSm);
+    return std::pair(tile, steps <= kMaxStepsUnsplit
+                               ? runtime::Split{steps, 1}
+                               : problem.split(target, tile, programs_per_sm(variant)));
   };
   Plan<Mv> plan{nullptr, args};
   plan.choose(target, [&](const auto& variant) {
-    const Reduction::Tile tile = tile_of(variant);
-    const runtime::Split split = split_for(tile);
-    return problem.cost(target, tile, split) * (variant.config.passes > 1 ? 1.3 : 1) +
+    const auto [tile, split] = arrange(variant);
+    return problem.cost(target, tile, split) * runtime::prefer_narrow(variant) +
            (split.parts > 1 ? kSecondLaunchBytes / problem.bytes() : 0);
   });
-  const Reduction::Tile tile = tile_of(*plan.variant);
-  const runtime::Split split = split_for(tile);
+  const auto [tile, split] = arrange(*plan.variant);
   plan.args.chunk = split.chunk;
   plan.grid = {problem.tiles(tile), split.parts};
   return plan;
@@ -111,7 +120,9 @@ void multiply(const Target& target, const at::Tensor& out, const at::Tensor& mat
               const at::Tensor& vector) {
   const at::Tensor weights = as_weights(vector, matrix);
   const Mv::Args args = describe(out, matrix, weights);
-  const Reduction problem{args.rows, args.columns, out.numel() / args.rows, out.element_size()};
+  constexpr Index kMinColumnsPerPart = 16;  // below this, adding up the parts takes the longer
+  const Reduction problem{args.rows, args.columns, out.numel() / args.rows, out.element_size(),
+                          kMinColumnsPerPart};
   Plan<Mv> plan = plan_products(target, args, problem);
   const Partials partials(out.numel(), plan.grid[1]);
   const at::Tensor scratch = partials.allocate(out.scalar_type(), out.device());

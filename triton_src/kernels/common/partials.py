@@ -12,7 +12,7 @@ from aot.declaration import Index, Pointer, Variant
 from aot.dtypes import DType
 from kernels.common import elements, indexing
 
-# Four warps at this budget fit four times into a multiprocessor; csrc/ops/reduction.h counts on it.
+# Sixteen warps at this budget fill a multiprocessor, which the plans count on when they split.
 REGISTERS = 128
 
 
