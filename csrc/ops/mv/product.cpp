@@ -58,19 +58,23 @@ Plan<Mv> plan_products(const Target& target, const Mv::Args& args, const Reducti
   // A second launch takes about a microsecond: as long as reading this many bytes, or as this
   // many steps of a program.
   constexpr double kSecondLaunchBytes = 4.5e6;
-  constexpr Index kMaxStepsUnsplit = 2;
+  constexpr Index kFewSteps = 2;
+  // A column-major program ends with a sum across its warps, which few steps do not pay for.
+  constexpr double kUnpaidSumCost = 1.25;
 
   const auto arrange = [&](const runtime::Variant<Mv>& variant) {
     const Reduction::Tile tile = tile_of(variant.config, args, problem.element_bytes);
     const Index steps = ceil_div(problem.terms, tile.terms);
-    return std::pair(tile, steps <= kMaxStepsUnsplit
+    return std::pair(tile, steps <= kFewSteps
                                ? runtime::Split{steps, 1}
                                : problem.split(target, tile, programs_per_sm(variant)));
   };
   Plan<Mv> plan{nullptr, args};
   plan.choose(target, [&](const auto& variant) {
     const auto [tile, split] = arrange(variant);
-    return problem.cost(target, tile, split) * runtime::prefer_narrow(variant) +
+    const bool unpaid = !variant.config.by_rows && problem.terms <= kFewSteps * tile.terms;
+    return problem.cost(target, tile, split) * runtime::prefer_narrow(variant) *
+               (unpaid ? kUnpaidSumCost : 1) +
            (split.parts > 1 ? kSecondLaunchBytes / problem.bytes() : 0);
   });
   const auto [tile, split] = arrange(*plan.variant);
