@@ -30,7 +30,7 @@ struct Reduction {
   double bytes() const { return static_cast<double>(batches * element_bytes) * sums * terms; }
 
   runtime::Split split(const runtime::Target& target, const Tile& tile,
-                       Index programs_per_sm) const {
+                       double programs_per_sm) const {
     return runtime::split_loop(target, runtime::ceil_div(terms, tile.terms), tiles(tile),
                                programs_per_sm, runtime::ceil_div(min_terms_per_part, tile.terms));
   }
@@ -44,7 +44,7 @@ struct Reduction {
     // What issuing a load of one element costs, as bytes of traffic.
     constexpr double kScalarBytes = 1.5;
     // Programs that read less end faster than the GPU can start them.
-    constexpr double kMinProgramBytes = 6 << 10;
+    constexpr double kMinProgramBytes = 5 << 10;
     // Programs per multiprocessor that use the memory well. A short one's time is mostly latency;
     // a long one needs company, to keep loads in flight between its steps.
     const double enough_per_sm = split.chunk <= 2 ? 0.5 : 1.5;

@@ -57,10 +57,11 @@ struct Split {
 
 // Cuts the loop until the grid, `tiles` wide, has `programs_per_sm` on each multiprocessor, but
 // not into chunks of under `min_chunk` steps.
-inline Split split_loop(const Target& target, Index steps, Index tiles, Index programs_per_sm,
+inline Split split_loop(const Target& target, Index steps, Index tiles, double programs_per_sm,
                         Index min_chunk = 1) {
-  const Index per_sm = forced_programs_per_sm() > 0 ? forced_programs_per_sm() : programs_per_sm;
-  const Index wanted = std::clamp<Index>(per_sm * target.multiprocessors / tiles, 1, kMaxGrid[1]);
+  const double per_sm = forced_programs_per_sm() > 0 ? forced_programs_per_sm() : programs_per_sm;
+  const auto programs = static_cast<Index>(per_sm * target.multiprocessors);
+  const Index wanted = std::clamp<Index>(programs / tiles, 1, kMaxGrid[1]);
   const Index chunk = std::max(ceil_div(steps, wanted), min_chunk);
   const Index parts = std::max<Index>(ceil_div(steps, chunk), 1);
   return {ceil_div(steps, parts), parts};

@@ -49,6 +49,7 @@ def kron_backward(
     column_offsets, y_offsets, y_grad_offsets = indexing.locate(j, y_dims)
     has_x, has_y = elements.present(x), elements.present(y)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
+    stream.admit_next(DEPENDENT_LAUNCH)
     ys = elements.load(y, y_offsets[None, :], (j < y_count)[None, :] & has_y, COMPLEX, RUN=1)
     ys = elements.conjugate(ys)
 
@@ -99,6 +100,7 @@ def kron_backward_sum(
 ) -> None:
     """Finishes both gradients in one launch: x's in the first `x_programs`, y's in the rest."""
     stream.wait_for_stream(DEPENDENT_LAUNCH)
+    stream.admit_next(DEPENDENT_LAUNCH)
     program = tl.program_id(0)
     if program < x_programs:
         job = (x_grad, x_dims, x_count, x_partials, x_parts, x_part_stride, x_element_stride)

@@ -35,13 +35,14 @@ def mv(
     chunk: Index,
     BLOCK_M: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    UNROLL: tl.constexpr,
     BY_ROWS: tl.constexpr,
     VECTOR: tl.constexpr,
     KEPT_COLUMNS: tl.constexpr,
     COMPLEX: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
-    """A program sums `chunk` blocks of columns for BLOCK_M rows of one matrix of the batch.
+    """A program sums `chunk` * UNROLL blocks of columns for BLOCK_M rows of one matrix.
 
     Row-major and column-major variants share this source: the stride that is compiled in as 1
     decides which way the lanes run. Products stay in their lanes until the end, so the loop
@@ -53,17 +54,21 @@ def mv(
     row_offsets = batch.to(tl.int64) * matrix_batch_stride + m.to(tl.int64)[:, None] * row_stride
     part = tl.program_id(1).to(rows.dtype)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
+    if elements.present(out_partials):
+        stream.admit_next(DEPENDENT_LAUNCH)
 
     sums = elements.zeros((BLOCK_M, KEPT_COLUMNS), matrix, COMPLEX)
     first = part * chunk
-    for step in range(first, tl.minimum(first + chunk, tl.cdiv(columns, BLOCK_K))):
-        k = (step * BLOCK_K + tl.arange(0, BLOCK_K).to(rows.dtype))[None, :]
-        offsets = row_offsets + k.to(tl.int64) * column_stride
-        tile = elements.load(matrix, offsets, (m < rows)[:, None] & (k < columns), COMPLEX, RUN)
-        vector_offsets = batch * vector_batch_stride + k * vector_stride
-        weights = elements.load(vector, vector_offsets, k < columns, COMPLEX, RUN)
-        products = elements.multiply(elements.conjugate_if(conjugate_matrix != 0, tile), weights)
-        sums = elements.add(sums, elements.fold(products, 1, KEPT_COLUMNS))
+    for step in range(first, tl.minimum(first + chunk, tl.cdiv(columns, UNROLL * BLOCK_K))):
+        for turn in tl.static_range(UNROLL):
+            k = ((step * UNROLL + turn) * BLOCK_K + tl.arange(0, BLOCK_K).to(rows.dtype))[None, :]
+            offsets = row_offsets + k.to(tl.int64) * column_stride
+            tile = elements.load(matrix, offsets, (m < rows)[:, None] & (k < columns), COMPLEX, RUN)
+            tile = elements.conjugate_if(conjugate_matrix != 0, tile)
+            vector_offsets = batch * vector_batch_stride + k * vector_stride
+            weights = elements.load(vector, vector_offsets, k < columns, COMPLEX, RUN)
+            products = elements.multiply(tile, weights)
+            sums = elements.add(sums, elements.fold(products, 1, KEPT_COLUMNS))
 
     out_offsets = batch * out_batch_stride + m * out_stride
     slots = partials.slots(part, part_stride, batch * rows + m, element_stride)
@@ -87,6 +92,7 @@ def mv_sum(
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
     stream.wait_for_stream(DEPENDENT_LAUNCH)
+    stream.admit_next(DEPENDENT_LAUNCH)
     job = (out, dims, count, out_partials, parts, part_stride, element_stride)
     partials.finish(tl.program_id(0), job, width, TILE, WIDE, NARROW, COMPLEX)
 
@@ -96,7 +102,7 @@ def _dtypes(dtype: DType) -> dict[str, DType]:
 
 
 def _variant(
-    dtype: DType, tile: Tile, by_rows: bool, registers: int = partials.REGISTERS
+    dtype: DType, tile: Tile, by_rows: bool, unroll: int = 1, registers: int = partials.REGISTERS
 ) -> Variant:
     """The tile's runs lie along the rows of a row-major matrix, or else along the columns."""
     vector, width = tile.vector(dtype), tile.width(dtype)
@@ -110,8 +116,10 @@ def _variant(
         counts = ["rows", "column_stride", "matrix_batch_stride"]
         pointers, units = ["matrix"], ["row_stride"]
     blocks = dict(zip(("BLOCK_M", "BLOCK_K", "KEPT_COLUMNS"), shape, strict=True))
+    blocks["UNROLL"] = unroll
+    suffix = f"_unroll{unroll}" if unroll > 1 else ""
     return Variant(
-        f"{dtype.name}_{'rows' if by_rows else 'columns'}_{tile.label(dtype)}",
+        f"{dtype.name}_{'rows' if by_rows else 'columns'}_{tile.label(dtype)}{suffix}",
         _dtypes(dtype),
         blocks | {"BY_ROWS": by_rows, "VECTOR": vector, "COMPLEX": dtype.is_complex},
         tile.warps,
@@ -123,7 +131,7 @@ def _variant(
 
 
 def _general(dtype: DType) -> Variant:
-    blocks = {"BLOCK_M": 32, "BLOCK_K": 32, "KEPT_COLUMNS": 32}
+    blocks = {"BLOCK_M": 32, "BLOCK_K": 32, "KEPT_COLUMNS": 32, "UNROLL": 1}
     constants = blocks | {"BY_ROWS": True, "VECTOR": 1, "COMPLEX": dtype.is_complex}
     return Variant(f"{dtype.name}_general", _dtypes(dtype), constants, warps=4)
 
@@ -147,9 +155,10 @@ def _row_major(dtype: DType) -> Iterator[Variant]:
 
 
 def _column_major(dtype: DType) -> Iterator[Variant]:
+    deep = Tile(128, 8, warps=8)  # runs of one cache line, which leaves few partial sums
+    yield _variant(dtype, deep, by_rows=False)
+    yield _variant(dtype, deep, by_rows=False, unroll=4)  # takes a small matrix in one launch
     tiles = [
-        Tile(128, 8, warps=8),  # runs of one cache line, which leaves few partial sums
-        Tile(256, 8, warps=16),  # takes a small matrix in one launch
         # For few columns, or columns that do not start on a cache line.
         Tile(8, 128, warps=4) if dtype.size == 2 else Tile(16, 64, warps=4),
         Tile(128, 4, warps=8),  # for few rows

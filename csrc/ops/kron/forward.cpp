@@ -113,7 +113,8 @@ Plan<KronFlat> plan_flat(const Target& target, const Problem& problem) {
   plan.choose(target, [&](const auto& variant) {
     const auto vector = static_cast<double>(variant.config.vector);
     const double set_up = (vector - 1) / static_cast<double>(periods);
-    return variant.narrow ? kFlatCost + kGatherCost * vector + set_up : kGeneralCost;
+    return (variant.narrow ? kFlatCost + kGatherCost * vector + set_up : kGeneralCost) *
+           padding(count, variant.config.block * variant.config.rows);
   });
   // Short programs in many waves stream x best.
   constexpr Index kProgramsPerSm = 64;

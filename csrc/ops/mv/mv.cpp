@@ -37,8 +37,9 @@ struct Mv {
   static dispatch::Tensors backward(const at::Tensor& grad, const at::Tensor& self,
                                     const at::Tensor& vec, c10::SymIntArrayRef,
                                     c10::SymIntArrayRef) {
-    return {vec.defined() ? gems::outer(grad, vec.conj()) : at::Tensor(),
-            self.defined() ? gems::mv(self.mH(), grad) : at::Tensor()};
+    // The read goes first: writing the matrix's gradient would push the matrix out of the cache.
+    at::Tensor vec_grad = self.defined() ? gems::mv(self.mH(), grad) : at::Tensor();
+    return {vec.defined() ? gems::outer(grad, vec.conj()) : at::Tensor(), std::move(vec_grad)};
   }
 };
 

@@ -36,22 +36,27 @@ Mv::Args describe(const at::Tensor& out, const at::Tensor& matrix, const at::Ten
 }
 
 Reduction::Tile tile_of(const Mv::Config& config, const Mv::Args& args, Index element_bytes) {
+  const Index columns = config.block_k * config.unroll;
   if (config.by_rows) {
-    return {config.block_m, config.block_k, config.block_k, config.vector};
+    return {config.block_m, columns, config.block_k, config.vector};
   }
   const auto in_lines = [&](Index count) {
     return count * element_bytes % runtime::kLineBytes == 0;
   };
   const bool whole_lines = args.matrix.address % runtime::kLineBytes == 0 &&
                            in_lines(args.column_stride) && in_lines(config.block_m);
-  return {config.block_m, config.block_k, config.block_m, config.vector, whole_lines};
+  return {config.block_m, columns, config.block_m, config.vector, whole_lines};
 }
 
-// Vector loads do best in one wave that is not quite full: three programs, of 12 to 24 warps in
-// all. Scalar loads need the 24 to keep enough bytes in flight.
-Index programs_per_sm(const runtime::Variant<Mv>& variant) {
+// Vector loads do best in one wave that is not quite full: about three programs, of 12 to 24 warps
+// in all. Scalar loads need the 24 to keep enough bytes in flight.
+double programs_per_sm(const Target& target, const runtime::Variant<Mv>& variant, Index tiles) {
   const Index fewest = 12 / variant.warps, most = 24 / variant.warps;
-  return variant.config.vector > 1 ? std::clamp<Index>(3, fewest, most) : most;
+  if (variant.config.vector == 1) {
+    return most;
+  }
+  // Half a part more makes the split round to the nearest count, as the wave has room for that.
+  return std::clamp<Index>(3, fewest, most) + 0.5 * tiles / target.multiprocessors;
 }
 
 Plan<Mv> plan_products(const Target& target, const Mv::Args& args, const Reduction& problem) {
@@ -65,9 +70,11 @@ Plan<Mv> plan_products(const Target& target, const Mv::Args& args, const Reducti
   const auto arrange = [&](const runtime::Variant<Mv>& variant) {
     const Reduction::Tile tile = tile_of(variant.config, args, problem.element_bytes);
     const Index steps = ceil_div(problem.terms, tile.terms);
-    return std::pair(tile, steps <= kFewSteps
-                               ? runtime::Split{steps, 1}
-                               : problem.split(target, tile, programs_per_sm(variant)));
+    return std::pair(
+        tile,
+        steps <= kFewSteps
+            ? runtime::Split{steps, 1}
+            : problem.split(target, tile, programs_per_sm(target, variant, problem.tiles(tile))));
   };
   Plan<Mv> plan{nullptr, args};
   plan.choose(target, [&](const auto& variant) {
