@@ -13,11 +13,11 @@ from support import DEVICE, ON_GPU, torchscript
 from support import tensors as t
 from support.compare import assert_close, assert_equal
 from support.operators import (
-    PUBLIC,
+    ROUTED,
     SHAPES,
     THEIRS,
     differentiable,
-    each_public,
+    each_routed,
     inputs,
     public,
     step,
@@ -35,7 +35,7 @@ def families(launches):
     return found
 
 
-@each_public
+@each_routed
 def test_every_form_is_routed(name, launches):
     arguments = inputs(name, t.f32)
     want, out = THEIRS[name](*arguments), t.junk(0)
@@ -104,7 +104,7 @@ def test_what_is_built_on_them_is_routed(launches):
         assert families(launches)
 
 
-@each_public
+@each_routed
 @each("view", [t.conj, t.neg, t.expanded_first, t.sliced])
 def test_views(name, view, must_launch):
     arguments = [view(x) if x.is_complex() else x for x in inputs(name, t.c64)]
@@ -113,7 +113,7 @@ def test_views(name, view, must_launch):
         assert_close(step(THEIRS[name], name, arguments), want)
 
 
-@each_public
+@each_routed
 def test_derivatives_of_every_kind(name, must_launch):
     arguments, which = inputs(name), differentiable(name)
 
@@ -129,7 +129,7 @@ def test_derivatives_of_every_kind(name, must_launch):
         assert torch.autograd.gradgradcheck(loss, leaves, fast_mode=True)
 
 
-@each_public
+@each_routed
 def test_autocast(name, must_launch):
     arguments = [x.mul(2).round() if x.is_floating_point() else x for x in inputs(name, t.f32)]
     with torch.autocast(DEVICE, t.bf16):
@@ -140,7 +140,7 @@ def test_autocast(name, must_launch):
 
 @each(
     "name, shapes",
-    [*((name, SHAPES[name]) for name in PUBLIC), ("kron", ((), ())), ("kron", ((2,), (3, 2)))],
+    [*((name, SHAPES[name]) for name in ROUTED), ("kron", ((), ())), ("kron", ((2,), (3, 2)))],
 )
 @each("first, second", [(gems.enable, gems.disable), (gems.disable, gems.enable)])
 def test_a_checkpoint_may_be_recomputed_on_the_other_route(
@@ -170,20 +170,20 @@ def test_results_keep_atens_strides(name, layout):
 def test_the_state():
     assert gems.enabled() == ()
     with gems.enable():
-        assert gems.enabled() == tuple(sorted(PUBLIC))
+        assert gems.enabled() == tuple(sorted(ROUTED))
         with pytest.raises(ZeroDivisionError), gems.enable(only=["mv", "kron"]):
             with gems.disable():
                 assert gems.enabled() == ()
             assert gems.enabled() == ("kron", "mv")
             raise ZeroDivisionError
-        assert gems.enabled() == tuple(sorted(PUBLIC))
+        assert gems.enabled() == tuple(sorted(ROUTED))
     assert gems.enabled() == ()
 
 
-@each_public
+@each_routed
 def test_only_picks_operators(name, launches):
     gems.enable(only=name)
-    for other in PUBLIC:
+    for other in ROUTED:
         THEIRS[other](*inputs(other, t.f32))
         assert bool(families(launches)) == (other == name)
 
@@ -196,7 +196,7 @@ def test_a_bad_name_changes_nothing(only, error):
     assert gems.enabled() == ("mv",)
 
 
-@each_public
+@each_routed
 def test_cpu_and_meta_tensors_are_left_alone(name, launches):
     if not ON_GPU:
         _C.set_hook(launches.append)  # no longer a stand-in for a GPU
@@ -275,7 +275,7 @@ def traces(name, arguments):
 
 
 @pytest.mark.filterwarnings("ignore:Your compiler for AOTAutograd")
-@each_public
+@each_routed
 def test_tracers_see_no_difference(name):
     arguments = inputs(name, t.f32)
     want = traces(name, arguments)
@@ -303,7 +303,7 @@ assert changed == 2, changed  # mv and mv.out, which were explicit composites an
 WATCHED = """
 import torch, gems
 from support.launches import watch
-from support.operators import PUBLIC, THEIRS, inputs, step
+from support.operators import ROUTED, THEIRS, inputs, step
 launches = watch()
 """
 
@@ -317,9 +317,9 @@ def test_it_is_silent_and_safe_while_other_threads_compute():
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from support.compare import assert_close
-groups = {name: inputs(name, torch.float32) for name in PUBLIC}
-want = {name: step(THEIRS[name], name, groups[name]) for name in PUBLIC}
-started, done = threading.Barrier(len(PUBLIC) + 1), threading.Event()
+groups = {name: inputs(name, torch.float32) for name in ROUTED}
+want = {name: step(THEIRS[name], name, groups[name]) for name in ROUTED}
+started, done = threading.Barrier(len(ROUTED) + 1), threading.Event()
 
 def compute(name):
     if torch.cuda.is_available():
@@ -328,7 +328,7 @@ def compute(name):
     while not done.is_set():
         assert_close(step(THEIRS[name], name, groups[name]), want[name])
 
-threads = ThreadPoolExecutor(len(PUBLIC)).map(compute, PUBLIC)
+threads = ThreadPoolExecutor(len(ROUTED)).map(compute, ROUTED)
 started.wait()
 for _ in range(40):
     for switch in (gems.disable, gems.enable):

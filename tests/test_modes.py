@@ -89,7 +89,10 @@ def flops(function, *arguments):
         ("gather", 0, 0),
         ("gather_backward", 0, 0),
         ("_kron_backward", 4 * 120, (4 + 2 + 4) * 120),
-        ("_batched_kron", 720, 5 * 720),
+        ("bkron", 720, 5 * 720),
+        ("addkron", 2 * 120, (2 + 4) * 120),
+        ("addkron_", 2 * 120, (2 + 4) * 120),
+        ("kron_linear", 14 * (15 * 2 + 10 * 4), 3 * 14 * (15 * 2 + 10 * 4)),
     ],
 )
 def test_flop_counts(name, forward, in_all, must_launch):
@@ -166,12 +169,14 @@ def test_the_functions_are_the_operators(name, must_launch):
     assert_close(out, want[0])
     torch.compiler.reset()
     assert_close(torch.compile(function, backend="eager", fullgraph=True)(*arguments), want[0])
-    assert f"torch.{name}" in getattr(gems, name).__doc__
+    assert "torch." in getattr(gems, name).__doc__
 
 
 def test_the_functions_in_torchscript(must_launch):
     def model(bias, a, b, index):
         scores = gems.baddbmm(bias, a, b, alpha=0.5)
+        scores = gems.addkron(scores, gems.bkron(bias[:, :1], bias[:1]), scores[:, :1, :1], beta=2)
+        scores = gems.kron_linear(scores, [b[0].t() @ b[0]])
         return gems.gather(gems.baddbmm_(scores, a, b, beta=2), 2, index)
 
     arguments = *inputs("baddbmm"), t.indices(5, 2, 3, 4)

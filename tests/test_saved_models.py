@@ -21,10 +21,19 @@ def test_the_public_schemas():
     """Saved models name these, so they may gain overloads but never change."""
     schemas = {str(s) for s in torch._C._jit_get_all_schemas() if s.name.startswith("gems::")}
     terms = "Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1"
+    krons = "Tensor a, Tensor b, *, Scalar beta=1, Scalar alpha=1"
+    layer = "Tensor input, Tensor[] factors, Tensor? bias=None"
     picks = "Tensor self, int dim, Tensor index, *, bool sparse_grad=False"
     assert {schema for schema in schemas if not schema.startswith("gems::_")} == {
         "gems::kron(Tensor self, Tensor other) -> Tensor",
         "gems::kron.out(Tensor self, Tensor other, *, Tensor(a!) out) -> Tensor(a!)",
+        "gems::bkron(Tensor a, Tensor b) -> Tensor",
+        "gems::bkron.out(Tensor a, Tensor b, *, Tensor(a!) out) -> Tensor(a!)",
+        f"gems::addkron(Tensor self, {krons}) -> Tensor",
+        f"gems::addkron.out(Tensor self, {krons}, Tensor(a!) out) -> Tensor(a!)",
+        f"gems::addkron_(Tensor(a!) self, {krons}) -> Tensor(a!)",
+        f"gems::kron_linear({layer}) -> Tensor",
+        f"gems::kron_linear.out({layer}, *, Tensor(a!) out) -> Tensor(a!)",
         "gems::outer(Tensor self, Tensor vec2) -> Tensor",
         "gems::outer.out(Tensor self, Tensor vec2, *, Tensor(a!) out) -> Tensor(a!)",
         "gems::mv(Tensor self, Tensor vec) -> Tensor",

@@ -90,19 +90,23 @@ def test_torch_func(name, transform):
     assert_close(apply(OURS[name]), apply(THEIRS[name]))
 
 
-@pytest.mark.parametrize(
-    "name", ["kron", "outer", "mv", "bmm", "baddbmm", "gather", "_batched_kron"]
-)
+@each_public
 def test_opcheck(name):
     first, *rest = leaves(name)
-    arguments = (first, 1, *rest) if name == "gather" else (first, *rest)
-    torch.library.opcheck(
-        getattr(ops, name).default, arguments, SCALARS if name == "baddbmm" else {}
-    )
+    rest = {"gather": [1, *rest], "kron_linear": [rest[:2], rest[-1]]}.get(name, rest)
+    scalars = SCALARS if name in ("baddbmm", "addkron") else {}
+    torch.library.opcheck(getattr(ops, name).default, (first, *rest), scalars)
 
 
-def test_opcheck_in_place():
-    torch.library.opcheck(ops.baddbmm_.default, (t.normal(2, 3, 5, dtype=t.f64), *inputs("bmm")))
+@pytest.mark.parametrize("name", ["baddbmm_", "addkron_"])
+def test_opcheck_in_place(name):
+    torch.library.opcheck(getattr(ops, name).default, tuple(inputs(name)))
+
+
+@pytest.mark.parametrize("wanted", [[0, 1, 2], [2]])
+def test_opcheck_of_kron_linears_backward(wanted):
+    grad, x, *factors = leaves("_kron_linear_backward")
+    torch.library.opcheck(ops._kron_linear_backward.default, (grad, x, factors, wanted))
 
 
 def test_opcheck_of_gathers_backward():

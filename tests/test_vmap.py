@@ -42,7 +42,7 @@ def looped(function, stacked, dims):
 
 def ways_to_map(count, name=""):
     for dims in itertools.product([0, -1, None], repeat=count):
-        if set(dims) != {None} and not (name == "baddbmm_" and dims[0] is None):
+        if set(dims) != {None} and not (name.endswith("_") and dims[0] is None):
             yield dims
 
 
@@ -54,7 +54,8 @@ def check(ours, theirs, stacked, compare=assert_close):
 @each_op
 def test_values_from_one_launch(name, launches):
     stacked = inputs(name, t.f32, lead=[SAMPLES])
-    most = {"gather_backward": 2, "_kron_backward": 4}.get(name, 1)
+    most = {"gather_backward": 2, "_kron_backward": 4, "_kron_linear_backward": 10}.get(name, 1)
+    most = 2 if name in ("kron_linear", "addkron", "addkron_") else most
     for dims in ways_to_map(len(stacked), name):
         launches.clear()
         got = vmap(OURS[name], dims)(*placed(stacked, dims))
@@ -135,10 +136,10 @@ def test_batched_kron_in_every_dtype(dtypes, launches):
 
 
 @pytest.mark.gpu
-@each("count, size", [(70_000, 2), pytest.param(70, 64, marks=pytest.mark.big)])
+@each("count, size", [(70_000, 8), pytest.param(70, 64, marks=pytest.mark.big)])
 def test_more_products_than_one_launch_takes(count, size, launches):
     stacked = [t.whole(count, size, size, dtype=t.bf16) for _ in "ab"]
-    assert torch.equal(vmap(ops.kron)(*stacked), THEIRS["_batched_kron"](*stacked))
+    assert torch.equal(vmap(ops.kron)(*stacked), THEIRS["bkron"](*stacked))
     assert len(launches) == 2
 
 
@@ -160,8 +161,20 @@ def test_in_place_changes_its_argument():
     with torch.autocast(DEVICE, t.bf16):  # which leaves in-place operators alone
         vmap(ops.baddbmm_)(target, a, b)
     assert_close(target, want)
-    with pytest.raises(RuntimeError, match="gems::baddbmm_: under vmap"):
-        vmap(ops.baddbmm_, (None, 0, 0))(target[0], a, b)
+
+
+@each("name", ["baddbmm_", "addkron_"])
+def test_in_place_needs_a_mapped_target(name):
+    target, a, b = inputs(name, t.f32, lead=[3])
+    with pytest.raises(RuntimeError, match=f"gems::{name}: under vmap"):
+        vmap(getattr(ops, name), (None, 0, 0))(target[0], a, b)
+
+
+def test_mapped_tokens_stay_on_the_fused_kernel(launches):
+    x, a, b = t.whole(3, 2, 64, dtype=t.f16), *t.whole(2, 8, 8, dtype=t.f16)
+    got = vmap(lambda x: ops.kron_linear(x, [a, b]), 1)(x)
+    assert ["kron_linear" in symbol for symbol in launches] == [True]
+    assert_equal(got, ops.kron_linear(x, [a, b]).transpose(0, 1))
 
 
 @each(
@@ -169,6 +182,7 @@ def test_in_place_changes_its_argument():
     [
         ("outer", [(2, 3), (4,)], r"two vectors, got shapes \(2, 3\) and \(4\)"),
         ("mv", [(3, 4), (5,)], r"matrix \(3, 4\) and vector \(5\)"),
+        ("bkron", [(3,), (4, 5)], r"got shapes \(3\) and \(4, 5\)"),
         ("bmm", [(3, 4), (4, 5)], "two 3-D batches"),
         ("baddbmm", [(4,), (2, 3, 4), (2, 4, 5)], "does not broadcast"),
     ],
@@ -178,7 +192,7 @@ def test_errors_are_about_one_sample(name, shapes, message):
         vmap(getattr(ops, name))(*(t.normal(SAMPLES, *shape) for shape in shapes))
 
 
-@each("name", ["bmm", "baddbmm", pytest.param("mv", marks=pytest.mark.gpu)])
+@each("name", ["bmm", "baddbmm", "kron_linear", pytest.param("mv", marks=pytest.mark.gpu)])
 def test_autocast_takes_mixed_dtypes(name):
     *others, last = inputs(name, t.f32, lead=[2])
     with torch.autocast(DEVICE, t.bf16):
@@ -187,7 +201,7 @@ def test_autocast_takes_mixed_dtypes(name):
         vmap(OURS[name])(*others, last.half())
 
 
-@each("name", ["kron", "outer", "_kron_backward", "bmm", "baddbmm", "gather"])
+@each("name", ["kron", "outer", "_kron_backward", "bmm", "baddbmm", "gather", "bkron"])
 def test_autocast_lowers_only_what_it_does_for_one_sample(name):
     stacked = inputs(name, t.f32, lead=[2])
     per_sample = grad_and_value(lambda *x: OURS[name](*x).sin().sum(), differentiable(name))

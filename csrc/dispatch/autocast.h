@@ -1,4 +1,4 @@
-// The autocast kernel of an operator that runs in the lower precision, as matrix products do.
+// Autocast, for operators that run in the lower precision, as matrix products do.
 #pragma once
 
 #include <ATen/autocast_mode.h>
@@ -6,6 +6,23 @@
 #include "dispatch/operator.h"
 
 namespace gems::dispatch {
+
+// Makes autocast leave tensors of `like`'s dtype as they are, in a gradient that is composed of
+// matrix products. Turning it off would not last: vmap restores the dispatch keys on the way down.
+class KeepDtype {
+ public:
+  explicit KeepDtype(const at::Tensor& like)
+      : device_(like.is_cuda() ? at::kCUDA : at::kCPU),
+        found_(at::autocast::get_autocast_dtype(device_)) {
+    at::autocast::set_autocast_dtype(device_, like.scalar_type());
+  }
+  KeepDtype(const KeepDtype&) = delete;
+  ~KeepDtype() { at::autocast::set_autocast_dtype(device_, found_); }
+
+ private:
+  c10::DeviceType device_;
+  at::ScalarType found_;
+};
 
 template <class Op, c10::DeviceType kDevice, class Signature = decltype(Op::on_aten)>
 struct Autocast;

@@ -21,6 +21,14 @@ std::string LoggedCall::describe(const at::Tensor& tensor) {
                   tensor.is_nested() ? "nested" : c10::Join(", ", tensor.sym_sizes()), "]");
 }
 
+std::string LoggedCall::describe(at::TensorList tensors) {
+  std::vector<std::string> each;
+  for (const at::Tensor& tensor : tensors) {
+    each.push_back(describe(tensor));
+  }
+  return c10::str("[", c10::Join(", ", each), "]");
+}
+
 void LoggedCall::open(const char* op, std::vector<std::string> arguments) {
   std::erase(arguments, "");
   entry_ = std::make_unique<Entry>(

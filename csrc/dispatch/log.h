@@ -39,6 +39,10 @@ class LoggedCall {
   };
 
   static std::string describe(const at::Tensor& tensor);
+  static std::string describe(at::TensorList tensors);
+  static std::string describe(const std::optional<at::Tensor>& tensor) {
+    return describe(tensor.value_or(at::Tensor()));
+  }
   static std::string describe(int64_t dim) { return "dim=" + std::to_string(dim); }
   // A coefficient that changed at each step would make every call distinct.
   template <class Other>

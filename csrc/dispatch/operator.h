@@ -4,6 +4,7 @@
 //     static constexpr const char* name = "gems::op";
 //     static constexpr bool casts_to_out = ...;   // may out have another dtype?
 //     static constexpr bool updates_self = true;  // optional: may out be the first input?
+//     static ScalarType stored_as(dtype, out, args...);  // optional: `run` can round to this
 //     static Result check(args...);               // sizes may be symbolic
 //     static void run(target, out, args...);      // our kernels; out is not empty
 //     static at::Tensor on_aten(args...);         // where there is no target
@@ -21,12 +22,6 @@
 #include "runtime/target.h"
 
 namespace gems::dispatch {
-
-inline const at::Tensor* as_tensor(const at::Tensor& tensor) { return &tensor; }
-template <class Other>
-const at::Tensor* as_tensor(const Other&) {
-  return nullptr;
-}
 
 // One kernel serves all three: it stops after the checks and the allocation on Meta.
 template <class Kernel>
@@ -84,7 +79,7 @@ class Operator<Op, at::Tensor(Args...)> {
 
   // The backend kernels.
   static at::Tensor functional(Args... args) {
-    const c10::Device device = common_device(Op::name, {as_tensor(args)...});
+    const c10::Device device = common_device(Op::name, tensors_among(args...));
     const Result result = Op::check(args...);
     if (device.is_meta()) {
       return allocate(result.sizes, result.dtype, device);
@@ -96,7 +91,7 @@ class Operator<Op, at::Tensor(Args...)> {
   }
 
   static at::Tensor& into(Args... args, at::Tensor& out) {
-    const c10::Device device = common_device(Op::name, {as_tensor(args)..., &out});
+    const c10::Device device = common_device(Op::name, tensors_among(args..., out));
     const Result result = Op::check(args...);
     check_out(Op::name, out, result, Op::casts_to_out);
     if (device.is_meta()) {
@@ -134,12 +129,16 @@ class Operator<Op, at::Tensor(Args...)> {
 
   static void write(const std::optional<runtime::Target>& target, const at::Tensor& out,
                     const Result& result, Args... args) {
-    std::array inputs = {as_tensor(args)...};
+    auto inputs = tensors_among(args...);
     if constexpr (requires { Op::updates_self; }) {
       const bool fits = out.sym_sizes() == c10::SymIntArrayRef(result.sizes);
       inputs[0] = fits && is_same_view(out, *inputs[0]) ? nullptr : inputs[0];
     }
-    if (!target || !writes_directly(out, result, inputs)) {
+    Result stored = result;
+    if constexpr (requires { Op::stored_as; }) {
+      stored.dtype = Op::stored_as(result.dtype, out, args...);
+    }
+    if (!target || !writes_directly(out, stored, inputs)) {
       const at::Tensor staged = compute(target, out.device(), result, args...);
       resize_out(out, result);
       out.copy_(staged);

@@ -38,6 +38,22 @@ c10::ArrayRef<c10::IValue> arguments(const c10::OperatorHandle& op,
   return torch::jit::last(stack, op.schema().arguments().size());
 }
 
+// The arguments, with `change` applied to each tensor among them, those in lists too.
+torch::jit::Stack with_each_tensor(c10::ArrayRef<c10::IValue> arguments,
+                                   c10::function_ref<at::Tensor(const at::Tensor&)> change) {
+  torch::jit::Stack changed = arguments.vec();
+  for (c10::IValue& argument : changed) {
+    if (argument.isTensor() && argument.toTensor().defined()) {
+      argument = change(argument.toTensor());
+    } else if (argument.isTensorList()) {
+      std::vector<at::Tensor> list = argument.toTensorVector();
+      std::transform(list.begin(), list.end(), list.begin(), change);
+      argument = list;
+    }
+  }
+  return changed;
+}
+
 // An in-place operator is named as its functional form with an underscore, and writes `self`.
 bool is_in_place(const c10::OperatorHandle& op) { return op.schema().name().back() == '_'; }
 
@@ -50,14 +66,18 @@ const char* written_name(const c10::OperatorHandle& op) { return is_in_place(op)
 
 void refuse_gradients(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                       torch::jit::Stack* stack) {
+  const auto refuse = [&](const at::Tensor& tensor) {
+    TORCH_CHECK(!(c10::GradMode::is_enabled() && tensor.requires_grad()), op.schema().name(),
+                ": out= does not support automatic differentiation, but an argument of shape ",
+                shape_of(tensor), " requires grad");
+    TORCH_CHECK_NOT_IMPLEMENTED(!tensor._fw_grad(0).defined(), op.schema().name(),
+                                ": out= does not support forward-mode differentiation");
+  };
   for (const c10::IValue& argument : arguments(op, *stack)) {
     if (argument.isTensor()) {
-      const at::Tensor& tensor = argument.toTensor();
-      TORCH_CHECK(!(c10::GradMode::is_enabled() && tensor.requires_grad()), op.schema().name(),
-                  ": out= does not support automatic differentiation, but an argument of shape ",
-                  shape_of(tensor), " requires grad");
-      TORCH_CHECK_NOT_IMPLEMENTED(!tensor._fw_grad(0).defined(), op.schema().name(),
-                                  ": out= does not support forward-mode differentiation");
+      refuse(argument.toTensor());
+    } else if (argument.isTensorList()) {
+      std::ranges::for_each(argument.toTensorVector(), refuse);
     }
   }
   const at::AutoDispatchBelowAutograd below;
@@ -79,33 +99,30 @@ void advance_version(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 }
 
 // The functional overload knows nothing of `out`, so the checks on it are run on meta tensors.
-void check_on_meta(const c10::OperatorHandle& op, torch::jit::Stack stack) {
+void check_on_meta(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
   const at::AutoDispatchSkipFunctionalize skip;
   const c10::impl::ExcludeDispatchKeyGuard untraced(c10::DispatchKeySet(
       {c10::DispatchKey::Python, c10::DispatchKey::PythonTLSSnapshot, c10::DispatchKey::PreDispatch,
        c10::DispatchKey::FuncTorchDynamicLayerBackMode,
        c10::DispatchKey::FuncTorchDynamicLayerFrontMode}));
-  for (c10::IValue& argument : stack) {
-    if (argument.isTensor()) {
-      const at::Tensor tensor = argument.toTensor();
-      argument = at::empty_strided_symint(tensor.sym_sizes(), tensor.sym_strides(),
-                                          tensor.options().device(at::kMeta));
-    }
-  }
+  torch::jit::Stack stack = with_each_tensor(arguments, [](const at::Tensor& tensor) {
+    return at::empty_strided_symint(tensor.sym_sizes(), tensor.sym_strides(),
+                                    tensor.options().device(at::kMeta));
+  });
   op.callBoxed(stack);
 }
 
 void functionalize(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  torch::jit::Stack unwrapped = arguments(op, *stack).vec();
-  const at::Tensor out = written(op, unwrapped);
+  const at::Tensor out = written(op, *stack);
   bool any_functional = false;
-  for (c10::IValue& argument : unwrapped) {
-    if (argument.isTensor() && functional::isFunctionalTensor(argument.toTensor())) {
-      functional::sync(argument.toTensor());
-      argument = functional::from_functional_tensor(argument.toTensor());
-      any_functional = true;
+  torch::jit::Stack unwrapped = with_each_tensor(arguments(op, *stack), [&](const at::Tensor& x) {
+    if (!functional::isFunctionalTensor(x)) {
+      return x;
     }
-  }
+    any_functional = true;
+    functional::sync(x);
+    return functional::from_functional_tensor(x);
+  });
   if (!functional::isFunctionalTensor(out)) {
     TORCH_CHECK(!any_functional, op.schema().name(), ": cannot write a functionalized result to ",
                 written_name(op), ", which is not functionalized");
@@ -143,7 +160,8 @@ void add_kernel(torch::Library& library, const std::string& name, c10::DispatchK
 void check_out(const char* op, const at::Tensor& out, const Result& result, bool casts) {
   if (casts) {
     TORCH_CHECK(c10::canCast(result.dtype, out.scalar_type()), op, ": the result's dtype ",
-                result.dtype, " cannot be cast to out's, ", out.scalar_type());
+                result.dtype, " cannot be cast to ", out.scalar_type(),
+                ", in which it is to be stored");
   } else {
     TORCH_CHECK(result.dtype == out.scalar_type(), op, ": expected out of dtype ", result.dtype,
                 ", got ", out.scalar_type());

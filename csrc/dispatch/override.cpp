@@ -19,10 +19,10 @@ const char* why_not_plain(c10::ArrayRef<const at::Tensor*> tensors) {
     return "ATen: a dispatch mode is active, as in torch.compile";
   }
   for (const at::Tensor* tensor : tensors) {
-    if (tensor && (tensor->key_set() - kPlain).highestFunctionalityKey() != Key::Undefined) {
+    if ((tensor->key_set() - kPlain).highestFunctionalityKey() != Key::Undefined) {
       return "ATen: a sparse, named, subclass or torch.func tensor";
     }
-    if (tensor && tensor->device() != tensors.front()->device()) {
+    if (tensor->device() != tensors.front()->device()) {
       return "ATen: tensors on two devices";
     }
   }

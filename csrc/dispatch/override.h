@@ -24,7 +24,7 @@ namespace gems::dispatch {
 // Or on a test's stand-in for one.
 bool is_on_a_gpu(const at::Tensor& tensor);
 
-// Why a call on these tensors stays with ATen whatever their sizes, or null. Null tensors pass.
+// Why a call on these tensors stays with ATen whatever their sizes, or null.
 const char* why_not_plain(c10::ArrayRef<const at::Tensor*> tensors);
 
 // `kComposite` is ATen's kernel, where that is a composite one.
@@ -102,7 +102,7 @@ class Override<Form, kComposite, R(Args...)> {
       }
       return !reason;
     };
-    if (!unless(why_not_plain({as_tensor(args)...}))) {
+    if (!unless(why_not_plain(tensors_among(args...)))) {
       return false;
     }
     try {
@@ -145,8 +145,8 @@ struct Forms<Op, at::Tensor(Args...)> {
     using Signature = at::Tensor&(Args..., at::Tensor&);
     static void check(Args... args, const at::Tensor& out) {
       check_out(Op::name, out, Op::check(args...), Op::casts_to_out);
-      for (const at::Tensor* tensor : {as_tensor(args)..., &out}) {
-        TORCH_CHECK(!tensor || !(needs_grad(*tensor) || tangent(*tensor).defined()),
+      for (const at::Tensor* tensor : tensors_among(args..., out)) {
+        TORCH_CHECK(!needs_grad(*tensor) && !tangent(*tensor).defined(),
                     "out= does not support differentiation");
       }
       TORCH_CHECK(!out.is_inference() || c10::InferenceMode::is_enabled(),

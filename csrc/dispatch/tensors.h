@@ -11,6 +11,30 @@ namespace gems::dispatch {
 std::string shape_of(c10::SymIntArrayRef sizes);
 inline std::string shape_of(const at::Tensor& tensor) { return shape_of(tensor.sym_sizes()); }
 
+// The tensors among an operator's arguments, those in lists too, in order.
+template <class... Args>
+c10::SmallVector<const at::Tensor*, 8> tensors_among(const Args&... args) {
+  c10::SmallVector<const at::Tensor*, 8> found;
+  const auto add = [&]<class Arg>(const Arg& arg) {
+    if constexpr (std::is_same_v<Arg, at::Tensor>) {
+      found.push_back(&arg);
+    } else if constexpr (std::is_same_v<Arg, at::TensorList>) {
+      for (const at::Tensor& each : arg) {
+        found.push_back(&each);
+      }
+    } else if constexpr (std::is_same_v<Arg, std::optional<at::Tensor>>) {
+      if (arg && arg->defined()) {
+        found.push_back(&*arg);
+      }
+    }
+  };
+  (add(args), ...);
+  return found;
+}
+
+// Whether a size is known to be 1. Asking puts no guard on a symbolic size that cannot be.
+inline bool is_single(const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); }
+
 // The device of the first tensor. Throws if another is elsewhere, or if one has had its memory
 // freed, as offloading does. Null and undefined tensors pass.
 c10::Device common_device(const char* op, c10::ArrayRef<const at::Tensor*> tensors);

@@ -92,10 +92,11 @@ class SplitSums {
   }
 
  private:
-  // Past this many parts a tile of several sums takes too many steps, so each gets a program.
-  static constexpr Index kDeep = 256;
+  // Past this many parts a tile of several sums takes too many steps, so each gets a program,
+  // unless they are so many that writing them apart would cost more.
+  static constexpr Index kDeep = 256, kManySums = 2048;
 
-  bool deep() const { return parts_ > kDeep; }
+  bool deep() const { return parts_ > kDeep && count_ < kManySums; }
 
   Index count_;
   Index parts_;

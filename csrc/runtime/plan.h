@@ -41,18 +41,37 @@ struct Plan {
   void choose(const Target& target, Cost cost_of, Suits suits) {
     const Program* forced = forced_program();
     for (const Variant<Kernel>& candidate : Kernel::variants) {
-      if (!candidate.accepts(args) || !suits(candidate)) {
-        continue;
+      if (candidate.accepts(args) && suits(candidate)) {
+        consider(target, candidate, forced, cost_of);
       }
-      const Cubin* cubin = candidate.cubin_for(target.arch);
-      if (!cubin || cubin->shared_bytes > target.shared_bytes) {
-        continue;
+    }
+  }
+
+  // The same where the arguments depend on the variant: `args` becomes `fit(variant)`.
+  template <class Fit, class Cost, class Suits>
+  void choose_fitted(const Target& target, Fit fit, Cost cost_of, Suits suits) {
+    const Program* forced = forced_program();
+    for (const Variant<Kernel>& candidate : Kernel::variants) {
+      if (suits(candidate) && candidate.accepts(fit(candidate))) {
+        consider(target, candidate, forced, cost_of);
       }
-      const double candidate_cost = &candidate == forced ? -1 : cost_of(candidate);
-      if (candidate_cost < cost) {
-        variant = &candidate;
-        cost = candidate_cost;
-      }
+    }
+    if (variant) {
+      args = fit(*variant);
+    }
+  }
+
+  template <class Cost>
+  void consider(const Target& target, const Variant<Kernel>& candidate, const Program* forced,
+                Cost& cost_of) {
+    const Cubin* cubin = candidate.cubin_for(target.arch);
+    if (!cubin || cubin->shared_bytes > target.shared_bytes) {
+      return;
+    }
+    const double candidate_cost = &candidate == forced ? -1 : cost_of(candidate);
+    if (candidate_cost < cost) {
+      variant = &candidate;
+      cost = candidate_cost;
     }
   }
 };

@@ -8,12 +8,27 @@ __version__: str = _loader.load()
 from gems import _vmap as _vmap
 from gems._enable import disable, enable, enabled
 from gems._explain import explain
-from gems._functions import baddbmm, baddbmm_, bmm, gather, kron, mv, outer
+from gems._functions import (
+    addkron,
+    addkron_,
+    baddbmm,
+    baddbmm_,
+    bkron,
+    bmm,
+    gather,
+    kron,
+    kron_linear,
+    mv,
+    outer,
+)
 from gems._preload import preload
 
 __all__ = [
+    "addkron",
+    "addkron_",
     "baddbmm",
     "baddbmm_",
+    "bkron",
     "bmm",
     "disable",
     "enable",
@@ -21,6 +36,7 @@ __all__ = [
     "explain",
     "gather",
     "kron",
+    "kron_linear",
     "mv",
     "outer",
     "preload",

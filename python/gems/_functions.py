@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.jit._builtins import _register_builtin
@@ -17,6 +19,61 @@ def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """
     result: Tensor = (
         _ops.kron.default(input, other) if out is None else _ops.kron.out(input, other, out=out)
+    )
+    return result
+
+
+def bkron(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`torch.kron` of the last two dimensions, for each index of the others, which broadcast."""
+    result: Tensor = _ops.bkron.default(a, b) if out is None else _ops.bkron.out(a, b, out=out)
+    return result
+
+
+def addkron(
+    input: Tensor,
+    a: Tensor,
+    b: Tensor,
+    *,
+    beta: complex = 1,
+    alpha: complex = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`beta * input + alpha * torch.kron(a, b)`, in one pass and with one rounding.
+
+    `input` broadcasts to the product's shape. Its values are not read when `beta` is 0.
+    """
+    result: Tensor = (
+        _ops.addkron.default(input, a, b, beta=beta, alpha=alpha)
+        if out is None
+        else _ops.addkron.out(input, a, b, beta=beta, alpha=alpha, out=out)
+    )
+    return result
+
+
+def addkron_(
+    input: Tensor, a: Tensor, b: Tensor, *, beta: complex = 1, alpha: complex = 1
+) -> Tensor:
+    """`addkron` into `input`, which must have the product's shape. It needs no temporary."""
+    result: Tensor = _ops.addkron_.default(input, a, b, beta=beta, alpha=alpha)
+    return result
+
+
+def kron_linear(
+    input: Tensor,
+    factors: Sequence[Tensor],
+    bias: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`torch.nn.functional.linear` whose weight is the Kronecker product of the matrices `factors`.
+
+    That weight is never built, forward or backward. The last dimension of `input` is the product
+    of the factors' widths, and the result's is the product of their heights.
+    """
+    result: Tensor = (
+        _ops.kron_linear.default(input, factors, bias)
+        if out is None
+        else _ops.kron_linear.out(input, factors, bias, out=out)
     )
     return result
 
@@ -92,5 +149,17 @@ def gather(
 
 
 # TorchScript cannot compile keyword-only defaults, so it is told which operator each one is.
-for _function in (kron, outer, mv, bmm, baddbmm, baddbmm_, gather):
+for _function in (
+    kron,
+    bkron,
+    addkron,
+    addkron_,
+    kron_linear,
+    outer,
+    mv,
+    bmm,
+    baddbmm,
+    baddbmm_,
+    gather,
+):
     _register_builtin(_function, f"gems::{_function.__name__}")

@@ -33,20 +33,25 @@ class _Operand(NamedTuple):
         return self.value.expand(count, *self.value.shape[1:])
 
 
-def _operand(tensor: Tensor, dim: int | None) -> _Operand:
-    return _Operand(tensor[None] if dim is None else tensor.movedim(dim, 0), dim is not None)
+def _operand(argument: Any, dim: int | None) -> Any:
+    if not isinstance(argument, Tensor):
+        return argument
+    return _Operand(argument[None] if dim is None else argument.movedim(dim, 0), dim is not None)
 
 
 def _check(op: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """Raises what the operator would for one sample. Folding could hide a bad rank or size."""
 
-    def sample(x: torch.Tensor) -> Tensor:
-        # Autocast comes after the rule, so floating dtypes are left to the real call to check.
-        dtype = torch.float32 if x.is_floating_point() else x.dtype
-        return torch.empty(x.shape[1:], dtype=dtype, device="meta")
+    def sample(x: Any) -> Any:
+        if not isinstance(x, _Operand):
+            return x
+        # Autocast comes after the rule, so the dtypes that it casts are left to the real call.
+        dtype = x.value.dtype
+        cast = dtype.is_floating_point and dtype != torch.float64
+        return torch.empty(x.value.shape[1:], dtype=torch.float32 if cast else dtype, device="meta")
 
     with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
-        op(*(sample(x.value) if isinstance(x, _Operand) else x for x in args), **kwargs)
+        op(*map(sample, args), **kwargs)
 
 
 def _rule(op: torch._ops.OpOverload) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -57,11 +62,13 @@ def _rule(op: torch._ops.OpOverload) -> Callable[[Callable[..., Any]], Callable[
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         def batched(info: Any, dims: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-            operands = [
-                _operand(x, dim) if isinstance(x, Tensor) else x
-                for x, dim in zip(args, dims, strict=True)
-            ]
+            operands = [_operand(x, dim) for x, dim in zip(args, dims, strict=True)]
             _check(op, operands, kwargs)
+            if op._schema.is_mutable and dims[0] is None:
+                raise RuntimeError(
+                    f"{op.name()}: under vmap, self must be mapped if another argument is; use "
+                    f"{op.name().removesuffix('_')}"
+                )
             result = function(info.batch_size, *operands, **kwargs)
             return (args[0], dims[0]) if op._schema.is_mutable else result
 
@@ -71,22 +78,57 @@ def _rule(op: torch._ops.OpOverload) -> Callable[[Callable[..., Any]], Callable[
     return register
 
 
+@_rule(_ops.bkron.default)
+def _bkron(count: int, a: _Operand, b: _Operand) -> tuple[Tensor, int]:
+    rank = max(a.rank, b.rank)
+    return _ops.bkron(a.with_rank(rank).value, b.with_rank(rank).value), 0
+
+
 @_rule(_ops.kron.default)
 def _kron(count: int, a: _Operand, b: _Operand) -> tuple[Tensor, int]:
     rank = max(a.rank, b.rank)
-    op = _ops._batched_kron if a.mapped and b.mapped else _ops.kron
-    return op(a.with_rank(rank).value, b.with_rank(rank).value), 0
+    left, right = a.with_rank(rank).value, b.with_rank(rank).value
+    if not (a.mapped and b.mapped):
+        return _ops.kron(left, right), 0
+    sizes = [x * y for x, y in zip(left.shape[1:], right.shape[1:], strict=True)]
+    left, right = a.with_rank(max(rank, 2)).value, b.with_rank(max(rank, 2)).value
+    for d in range(rank - 2, 0, -1):  # a product of sizes is two dimensions that broadcast
+        left, right = left.unsqueeze(d + 1), right.unsqueeze(d)
+    return _ops.bkron(left, right).view(count, *sizes), 0
+
+
+def _sum_terms(count: int, addend: _Operand, a: _Operand, b: _Operand) -> tuple[Tensor, ...]:
+    """addkron's tensors. Where both factors are mapped, their product is formed first."""
+    rank = max(a.rank, b.rank)
+    a, b, own = a.with_rank(rank), b.with_rank(rank), addend.with_rank(rank).value
+    if a.mapped and b.mapped:
+        wide = _Operand(a.value.to(torch.promote_types(own.dtype, a.value.dtype)), True)
+        product, _ = _kron(count, wide, b)
+        return own, product, product.new_ones(())
+    return own, a.value if b.mapped else a.expanded(count), b.value
+
+
+@_rule(_ops.addkron.default)
+def _addkron(count: int, *terms: _Operand, **scalars: complex) -> tuple[Tensor, int]:
+    return _ops.addkron(*_sum_terms(count, *terms), **scalars), 0
+
+
+@_rule(_ops.addkron_.default)
+def _addkron_in_place(count: int, *terms: _Operand, **scalars: complex) -> None:
+    _ops.addkron_(*_sum_terms(count, *terms), **scalars)
+
+
+def _kron_linear(info: Any, dims: Sequence[Any], input: Tensor, *shared: Any) -> tuple[Tensor, int]:
+    """kron_linear's own rule is in C++, and comes here where only the input is mapped."""
+    return _ops.kron_linear(input.movedim(dims[0], 0), *shared), 0
+
+
+torch.library.register_vmap(_ops._kron_linear_of_tokens.default, _kron_linear)
 
 
 @_rule(_ops.outer.default)
 def _outer(count: int, a: _Operand, b: _Operand) -> Any:
     return _kron(count, _Operand(a.value[..., None], a.mapped), b)
-
-
-@_rule(_ops._batched_kron.default)
-def _batched_kron(count: int, a: _Operand, b: _Operand) -> tuple[Tensor, int]:
-    products = _ops._batched_kron(*(x.expanded(count).flatten(0, 1) for x in (a, b)))
-    return products.unflatten(0, (count, a.value.shape[1])), 0
 
 
 @_rule(_ops._kron_backward.default)
@@ -97,6 +139,7 @@ def _kron_backward(
     b: _Operand | None,
     a_sizes: Sequence[int],
     b_sizes: Sequence[int],
+    alpha: complex = 1,
 ) -> tuple[tuple[Tensor | None, ...], tuple[int | None, ...]]:
     def gradient(sizes: Sequence[int], other: _Operand | None, first: bool) -> Tensor | None:
         if other is None:
@@ -105,11 +148,12 @@ def _kron_backward(
         lead = count if grad.mapped or other.mapped else 1
         own = [lead, *[1] * (grad.rank - len(sizes)), *sizes]
         if other.mapped:
-            found = _ops._batched_kron_gradient(grad.value, factor, own, first)
+            found = _ops._bkron_gradient(grad.expanded(count), factor, own, 1, first)
+            found = found if alpha == 1 else found * alpha
         elif first:  # the samples are one larger factor's first dimension
-            found, _ = _ops._kron_backward(grad.value, None, factor, own, factor.shape)
+            found, _ = _ops._kron_backward(grad.value, None, factor, own, factor.shape, alpha=alpha)
         else:
-            _, found = _ops._kron_backward(grad.value, factor, None, factor.shape, own)
+            _, found = _ops._kron_backward(grad.value, factor, None, factor.shape, own, alpha=alpha)
         result: Tensor = found.view(lead, *sizes).expand(count, *sizes)
         return result
 
@@ -174,10 +218,6 @@ def _baddbmm(
 def _baddbmm_in_place(
     count: int, target: _Operand, a: _Operand, b: _Operand, **scalars: complex
 ) -> None:
-    if not target.mapped:
-        raise RuntimeError(
-            "gems::baddbmm_: under vmap, self must be mapped if another argument is; use baddbmm"
-        )
     axis = _fold_axis(a, b)
     addend, *batches = _fold_terms(count, target, a, b, axis)  # a view of the target, or a copy
     sums = _ops.baddbmm_(addend.clone(), *batches, **scalars)

@@ -66,6 +66,27 @@ def _kron(a: _Spec, b: _Spec) -> Iterator[_Way]:
     return _kron_ways(a.shape, b.shape, a.mesh.size())
 
 
+def _addend_way(addend: _Spec, rank: int, result: Placement) -> Placement:
+    """For a tensor that broadcasts to a result of that rank."""
+    if not isinstance(result, Shard):
+        return result
+    d = result.dim - rank + len(addend.shape)
+    return Shard(d) if d >= 0 and addend.shape[d] != 1 else _WHOLE
+
+
+@_rule(_ops.addkron, _ops.addkron_)
+def _addkron(addend: _Spec, a: _Spec, b: _Spec, **scalars: complex) -> Iterator[_Way]:
+    for result, *factors in _kron(a, b):
+        yield result, _addend_way(addend, max(len(a.shape), len(b.shape)), result), *factors
+
+
+@_rule(_ops.bkron)
+def _bkron(a: _Spec, b: _Spec) -> Iterator[_Way]:
+    """Only what the gradient's reshapes can keep: a single batch dimension that both have."""
+    if len(a.shape) == len(b.shape) == 3 and a.shape[0] == b.shape[0] > 1:
+        yield Shard(0), Shard(0), Shard(0)
+
+
 @_rule(_ops.outer)
 def _outer(a: _Spec, b: _Spec) -> Iterator[_Way]:
     return _kron_ways((*a.shape, 1), b.shape, a.mesh.size())
@@ -88,11 +109,7 @@ def _bmm(a: _Spec, b: _Spec) -> Iterator[_Way]:
 @_rule(_ops.baddbmm, _ops.baddbmm_)
 def _baddbmm(bias: _Spec, a: _Spec, b: _Spec, **scalars: complex) -> Iterator[_Way]:
     for result, *batches in _bmm(a, b):
-        addend = result
-        if isinstance(result, Shard):
-            d = result.dim - 3 + len(bias.shape)
-            addend = Shard(d) if d >= 0 and bias.shape[d] != 1 else _WHOLE
-        yield result, addend, *batches
+        yield result, _addend_way(bias, 3, result), *batches
 
 
 @_rule(_ops.gather)
@@ -113,16 +130,64 @@ def _gather_backward(
         yield _SUMMANDS if values == _WHOLE else values, picked, values, places
 
 
-def _kron_backward(
+def _on_one_mesh(tensors: Sequence[Any]) -> tuple[DeviceMesh, list[Any]]:
+    """A plain tensor among them is taken to be replicated."""
+    mesh = next(x.device_mesh for x in tensors if isinstance(x, DTensor))
+    return mesh, [
+        x if x is None or isinstance(x, DTensor) else DTensor.from_local(x.detach(), mesh)
+        for x in tensors
+    ]
+
+
+def _local(tensor: DTensor | None, placements: Sequence[Placement]) -> Any:
+    if tensor is None:
+        return None
+    return tensor.detach().redistribute(tensor.device_mesh, placements).to_local()
+
+
+def _whole(
+    local: torch.Tensor, mesh: DeviceMesh, placements: Sequence[Placement], shape: Sequence[int]
+) -> DTensor:
+    like = torch.empty(shape, device="meta")
+    return DTensor.from_local(local, mesh, placements, shape=like.shape, stride=like.stride())
+
+
+def _by_tokens(input: DTensor) -> list[Placement]:
+    """kron_linear keeps the input's shards of its leading dimensions. Its factors are whole."""
+    return [
+        x if isinstance(x, Shard) and x.dim < input.ndim - 1 else _WHOLE for x in input.placements
+    ]
+
+
+def _kron_linear(
     cls: type, op: Callable[..., Any], types: object, args: Sequence[Any], kwargs: object
+) -> DTensor:
+    """Its list of factors is more than a sharding rule can describe."""
+    mesh, (input, bias, *factors) = _on_one_mesh([args[0], (*args, None)[2], *args[1]])
+    tokens, whole = _by_tokens(input), [_WHOLE] * mesh.ndim
+    local = op(_local(input, tokens), [_local(x, whole) for x in factors], _local(bias, whole))
+    return _whole(local, mesh, tokens, (*input.shape[:-1], local.shape[-1]))
+
+
+def _kron_linear_backward(
+    cls: type, op: Callable[..., Any], types: object, args: Sequence[Any], kwargs: object
+) -> list[DTensor]:
+    mesh, (grad, *operands) = _on_one_mesh([*args[:2], *args[2]])
+    tokens, whole, wanted = _by_tokens(operands[0]), [_WHOLE] * mesh.ndim, args[3]
+    factors = [_local(x, whole) for x in operands[1:]]
+    results = op(_local(grad, tokens), _local(operands[0], tokens), factors, wanted)
+    summands = [_SUMMANDS if x.is_shard() else x for x in tokens]
+    return [
+        _whole(x, mesh, summands if i else tokens, operands[i].shape)
+        for i, x in zip(wanted, results, strict=True)
+    ]
+
+
+def _kron_backward(
+    cls: type, op: Callable[..., Any], types: object, args: Sequence[Any], kwargs: Any
 ) -> tuple[DTensor | None, ...]:
     """Its arguments hold the factors' sizes, which a sharding rule could not make local."""
-    mesh = next(x.device_mesh for x in args if isinstance(x, DTensor))
-    # The forward pass took a plain tensor only under implicit replication.
-    tensors: list[Any] = [
-        x if x is None or isinstance(x, DTensor) else DTensor.from_local(x.detach(), mesh)
-        for x in args[:3]
-    ]
+    mesh, tensors = _on_one_mesh(args[:3])
     grad, factors, sizes = tensors[0], tensors[1:], args[3:]
     ways = list(_kron_ways(sizes[0], sizes[1], mesh.size()))
 
@@ -136,12 +201,8 @@ def _kron_backward(
 
     chosen = [choose(mesh_dim) for mesh_dim in range(mesh.ndim)]
     local_grad, *local_factors = (
-        None
-        if x is None
-        else x.detach().redistribute(mesh, [way[which] for way in chosen]).to_local()
-        for which, x in enumerate(tensors)
+        _local(x, [way[which] for way in chosen]) for which, x in enumerate(tensors)
     )
-    assert local_grad is not None
     local_sizes = [list(shape) for shape in sizes]
     for product, *parts in chosen:
         for shape, part in zip(local_sizes, parts, strict=True):
@@ -151,11 +212,14 @@ def _kron_backward(
 
     def assemble(which: int, local: torch.Tensor) -> DTensor:
         placements = [_SUMMANDS if way[2 - which].is_shard() else way[1 + which] for way in chosen]
-        like = torch.empty(sizes[which], device="meta")
-        return DTensor.from_local(local, mesh, placements, shape=like.shape, stride=like.stride())
+        return _whole(local, mesh, placements, sizes[which])
 
-    results = op(local_grad, *local_factors, *local_sizes)
+    results = op(local_grad, *local_factors, *local_sizes, **kwargs)
     return tuple(None if factors[1 - i] is None else assemble(i, x) for i, x in enumerate(results))
 
 
+torch.library.register_torch_dispatch(_ops.kron_linear.default, DTensor, _kron_linear)
+torch.library.register_torch_dispatch(
+    _ops._kron_linear_backward.default, DTensor, _kron_linear_backward
+)
 torch.library.register_torch_dispatch(_ops._kron_backward.default, DTensor, _kron_backward)

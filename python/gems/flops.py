@@ -1,6 +1,6 @@
 """Import this module to have `FlopCounterMode` count gems' operators.
 
-`bmm` and `baddbmm` count as PyTorch's do. PyTorch leaves the others out; here a multiplication or
+Matrix products count as PyTorch's do. PyTorch leaves the others out; here a multiplication or
 an addition counts as one. It is a module of its own because the counter is slow to import.
 """
 
@@ -19,9 +19,43 @@ _ops = torch.ops.gems
 _Shape = Sequence[int]
 
 
-@register_flop_formula([_ops.kron, _ops.outer, _ops._batched_kron])
+@register_flop_formula([_ops.kron, _ops.outer, _ops.bkron])
 def _products(*shapes: _Shape, out_shape: _Shape, **others: Any) -> int:
     return prod(out_shape)
+
+
+@register_flop_formula([_ops.addkron, _ops.addkron_])
+def _sums(*shapes: _Shape, out_shape: _Shape, **others: Any) -> int:
+    return 2 * prod(out_shape)
+
+
+def _steps(input: _Shape, factors: Sequence[_Shape]) -> list[tuple[int, int]]:
+    """Each factor's number among the operands, and its count, in the order that takes fewest."""
+    order = sorted(
+        enumerate(factors, 1), key=lambda x: (1 / max(x[1][1], 1) - 1 / max(x[1][0], 1), -x[0])
+    )
+    elements, steps = prod(input), []
+    for number, (rows, columns) in order:
+        steps.append((number, 2 * elements * rows))
+        elements = elements // max(columns, 1) * rows
+    return steps
+
+
+@register_flop_formula(_ops.kron_linear)
+def _kron_linear(input: _Shape, factors: Sequence[_Shape], *bias: Any, **others: Any) -> int:
+    return sum(count for _, count in _steps(input, factors))
+
+
+@register_flop_formula(_ops._kron_linear_backward)
+def _kron_linear_backward(
+    grad: _Shape, input: _Shape, factors: Sequence[_Shape], wanted: Sequence[int], **others: Any
+) -> int:
+    """As for the chain of matrix products, leaving out what is computed again."""
+    total, flows = 0, 0 in wanted
+    for number, count in _steps(input, factors):
+        total += count * (flows + (number in wanted))
+        flows |= number in wanted
+    return total
 
 
 @register_flop_formula(_ops._kron_backward)

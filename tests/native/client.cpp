@@ -25,6 +25,16 @@ int main(int, char** argv) {
   TORCH_CHECK(gems::baddbmm_out(empty(), a, a, b, 2, 3).allclose(sums, 1e-4, 1e-4));
   TORCH_CHECK(gems::baddbmm_(out = a.clone(), a, b, 2, 3).allclose(sums, 1e-4, 1e-4));
 
+  const at::Tensor weight = at::kron(matrix, matrix), tokens = at::randn({5, 16}, options);
+  TORCH_CHECK(gems::bkron(a, matrix)[1].equal(at::kron(a[1], matrix)));
+  TORCH_CHECK(gems::bkron_out(empty(), matrix, matrix).equal(weight));
+  TORCH_CHECK(gems::addkron(weight, matrix, matrix, 2, 3).allclose(5 * weight));
+  TORCH_CHECK(gems::addkron_out(empty(), weight, matrix, matrix).allclose(2 * weight));
+  TORCH_CHECK(gems::addkron_(out = weight.clone(), matrix, matrix, 0, 3).allclose(3 * weight));
+  const at::Tensor bias = at::randn({9}, options), layer = at::linear(tokens, weight, bias);
+  TORCH_CHECK(gems::kron_linear(tokens, {matrix, matrix}, bias).allclose(layer, 1e-4, 1e-4));
+  TORCH_CHECK(gems::kron_linear_out(empty(), tokens, {weight}, bias).allclose(layer, 1e-4, 1e-4));
+
   const at::Tensor order = std::get<1>(matrix.sort(1)), sorted = at::gather(matrix, 1, order);
   TORCH_CHECK(gems::gather(matrix, 1, order).equal(sorted));
   TORCH_CHECK(gems::gather_out(empty(), matrix, 1, order).equal(sorted));

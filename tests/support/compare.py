@@ -2,22 +2,15 @@
 
 import torch
 
+from support import compositions
+from support.compositions import dense_kron
 from support.tensors import bf16, c64, c128, f16, f32, f64, normal
 
 TOLERANCE = {f16: 2e-3, bf16: 1.6e-2, f32: 2e-5, f64: 1e-12, c64: 2e-5, c128: 1e-12}
 
 
-def dense_kron(a, b):
-    """torch.kron fails on operands of unlike layouts; the values do not depend on the layout.
-
-    On the CPU it also skips the cast of a single-element operand that it makes on CUDA.
-    """
-    if a.is_cpu:
-        a, b = (x.to(torch.promote_types(a.dtype, b.dtype)) for x in (a, b))
-    return torch.kron(*(x.contiguous().flatten().view(x.shape) for x in (a, b)))
-
-
 ORACLES = {"kron": dense_kron, "outer": torch.outer, "mv": torch.mv}
+ORACLES |= {"bkron": compositions.bkron, "addkron": compositions.addkron}
 ORACLES |= {name: getattr(torch, name) for name in ("bmm", "baddbmm", "gather")}
 
 
@@ -25,7 +18,8 @@ def exactly(function, *inputs, **kwargs):
     """The result in the widest dtype, rounded once."""
     dtype = inputs[0].dtype
     wide = (x.to(c128 if dtype.is_complex else f64) if x.dtype == dtype else x for x in inputs)
-    return function(*wide, **kwargs).to(dtype)
+    result = function(*wide, **kwargs)
+    return [x.to(dtype) for x in result] if isinstance(result, tuple) else result.to(dtype)
 
 
 def _assert(got, want, tolerance, signed_zeros):

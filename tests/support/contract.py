@@ -37,6 +37,11 @@ class Contract:
     def data_operands(self):
         return self.operands
 
+    @property
+    def products(self):
+        """The operands that multiply one another."""
+        return self.operands[-2:]
+
     def leaves(self, shapes=None, dtype=f32):
         """The inputs, and those of them that require grad."""
         inputs = self.inputs(shapes, dtype)
@@ -161,9 +166,9 @@ class Contract:
             with pytest.raises(RuntimeError, match=f"gems::{self.name}: the storage .* freed"):
                 self.op(*inputs, out=out)
         inputs = [x.clone() for x in self.inputs()]
-        inputs[-2].requires_grad_()
+        inputs[self.products[-2]].requires_grad_()
         result = self.op(*inputs)
-        inputs[-1].untyped_storage().resize_(0)
+        inputs[self.products[-1]].untyped_storage().resize_(0)
         with pytest.raises(RuntimeError, match=r"has been freed|storage of size 0"):
             result.sum().backward()
 
@@ -194,14 +199,13 @@ class Contract:
         assert_close(*(torch.autograd.grad(f(*inputs).sum(), leaf) for f in (self.op, self.oracle)))
 
     def test_only_what_a_gradient_reads_is_saved(self, data):
-        """The gradient of each of the last two operands reads the other, and no more."""
-        last_two = self.operands[-2:]
+        """The gradient of an operand in a product reads the others in it, and no more."""
         for changed_input in self.operands:
             inputs = self.inputs()
             inputs[data] = inputs[data].requires_grad_().clone()
             result = self.op(*inputs)
             inputs[changed_input].mul_(1)
-            if {data, changed_input} == {*last_two}:
+            if data != changed_input and {data, changed_input} <= {*self.products}:
                 with pytest.raises(RuntimeError, match="modified by an inplace operation"):
                     result.sum().backward()
             else:

@@ -39,6 +39,11 @@ LAYOUTS = [
     ("baddbmm", (1, WHOLE, 2), 2),
     ("baddbmm", (WHOLE, 2, 1), "sum"),
     ("baddbmm_", (0, 0, 0), 0),
+    ("bkron", (0, 0), 0),
+    ("addkron", (WHOLE, 0, WHOLE), 0),
+    ("addkron", (0, 1, WHOLE), 1),
+    ("addkron_", (0, 0, WHOLE), 0),
+    ("kron_linear", (0, WHOLE, WHOLE, WHOLE), 0),
     ("gather", (0, 0), 0),
     ("gather", (WHOLE, 1), 1),
 ]
@@ -117,7 +122,7 @@ def check_layout(mesh, name, dims, result_dim, arguments):
     (placement,) = result.placements
     assert placement.is_partial() if result_dim == "sum" else placement.is_shard(result_dim)
     assert_close([whole(x) for x in (result, *gradients)], want)
-    if name in PUBLIC and result_dim != "sum":
+    if name in PUBLIC and name != "kron_linear" and result_dim != "sum":
         out = distribute(torch.zeros_like(want[0]), result_dim, mesh)
         assert_close(whole(OURS[name](*(x.detach() for x in sharded), out=out)), want[0])
 
@@ -129,7 +134,8 @@ def sharded_tensors(mesh, launches):
             if name == "gather":
                 arguments[0] = arguments[0][: len(arguments[1])].clone()
             launches.clear()
-            if name != "kron" or arguments[0].shape[result_dim] % RANKS == 0:
+            is_product = name in ("kron", "addkron", "addkron_")
+            if not is_product or arguments[-2].shape[result_dim] % RANKS == 0:
                 check_layout(mesh, name, dims, result_dim, arguments)
                 assert launches
     check_layout(mesh, "kron", (WHOLE, 0), 0, [t.normal(4), t.normal(5, 3)])

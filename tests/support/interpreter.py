@@ -18,7 +18,7 @@ from triton.runtime import interpreter
 
 from aot.declaration import DEPENDENT_LAUNCH, NARROW_LIMIT, declared_kernels
 from aot.parameters import DESCRIPTOR_RANK, MAX_DIMS, POINTER_WORDS, WORDS_PER_DIM
-from gems_kernels.common import table
+from gems_kernels.common import stream, table
 
 VARIANTS = {
     kernel.symbol(variant): (kernel, variant)
@@ -145,6 +145,12 @@ def stand_in_for_the_table():
     table.clear_quads, table.add, table.read = clear_quads, add, read
 
 
+def stand_in_for_the_stream():
+    """The inline PTX in gems_kernels/common/stream.py. A prefetch must stay inside its tensor."""
+    stream.wait_for_stores = lambda *_: None
+    stream.prefetch = lambda base, offsets, mask: checked((base + offsets).handle, mask.handle)
+
+
 def patch_language_once():
     """The interpreter would patch the language again on each call of a helper, at 1 ms a time."""
     kernel, _ = next(iter(VARIANTS.values()))
@@ -185,6 +191,7 @@ def type_loop_counters():
 install_checks()
 mend_bfloat16()
 stand_in_for_the_table()
+stand_in_for_the_stream()
 patch_language_once()
 remember_types()
 type_loop_counters()

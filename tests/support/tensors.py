@@ -35,6 +35,19 @@ def whole(*shape, dtype=f32):
     )
 
 
+def sparse(*shape, dtype=f32):
+    """Mostly zeros, and otherwise 1 or -1: even bf16 holds the sums of their products."""
+    values = whole(*shape, dtype=dtype)
+    return torch.where(values.abs() == 1, values, 0)
+
+
+def one_a_row(rows, columns, dtype=f32):
+    """Each row has one entry of 1 or -1, and they are spread evenly over the columns."""
+    places = torch.randperm(max(rows, columns))[:rows] % columns
+    signs = 2 * torch.randint(2, (rows, 1)) - 1
+    return (signs * (places[:, None] == torch.arange(columns))).to(dtype).to(DEVICE)
+
+
 def extreme(*shape, dtype=f32):
     """NaN, infinities, signed zeros, denormals and the largest finite value."""
     info = torch.finfo(dtype)

@@ -1,4 +1,7 @@
-"""Kronecker products. `x` and `y` are the two factors, in whichever order suits the kernel."""
+"""Kronecker products. `x` and `y` are the two factors, in whichever order suits the kernel.
+
+A variant with ADDS forms beta * addend + alpha * product. The others never read those parameters.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,38 @@ import triton
 import triton.language as tl
 
 from aot.declaration import Kernel, Variant
-from aot.dtypes import ALL, COMMON, F32, F64, VECTOR_BYTES, DType
-from aot.parameters import MAX_DIMS, Dims, Index, Pointer
+from aot.dtypes import ALL, BF16, C64, COMMON, F16, F32, F64, VECTOR_BYTES, DType
+from aot.parameters import MAX_DIMS, Dims, Index, Pointer, Scalar
 from gems_kernels.common import elements, indexing, stream
 from gems_kernels.common.tiles import WARP_SIZE, Tile
+
+PREFETCHED_LINES = tl.constexpr(128)  # by one program; csrc/ops/kron/plan_forward.cpp counts on it
+
+
+@triton.jit
+def _addend(
+    addend: Pointer, offsets: tl.tensor, mask: tl.tensor, COMPLEX: tl.constexpr, RUN: tl.constexpr
+) -> tl.tuple:
+    """Zeros for a null one. It is asked for before the factors, since it takes the longest."""
+    return elements.load(addend, offsets, mask & elements.present(addend), COMPLEX, RUN)
+
+
+@triton.jit
+def _scaled_sum(products: tl.tuple, addends: tl.tuple, scalars: tl.tuple) -> tl.tuple:
+    """`scalars` is (alpha, beta, logical). With `logical`, the sum is of bools."""
+    alpha, beta, logical = scalars
+    sums = elements.add(elements.scale(products, alpha), elements.scale(addends, beta))
+    if sums[0].dtype == tl.int8:
+        sums = (tl.where(logical != 0, (sums[0] != 0).to(tl.int8), sums[0]),)
+    return sums
+
+
+@triton.jit
+def _prefetch(factor: Pointer, span: Index, program: tl.tensor, COMPLEX: tl.constexpr) -> None:
+    """This program's share of the factor's first `span` elements."""
+    LINE: tl.constexpr = 1024 // factor.dtype.element_ty.primitive_bitwidth
+    offsets = indexing.block(program, PREFETCHED_LINES, span) * LINE
+    stream.prefetch(factor, offsets, offsets < span * (2 if COMPLEX else 1))
 
 
 @triton.jit
@@ -26,8 +57,17 @@ def kron_tiled(
     out_batch_stride: Index,
     x_batch_stride: Index,
     y_batch_stride: Index,
+    addend: Pointer,
+    alpha: Scalar,
+    beta: Scalar,
+    logical: Index,
+    x_span: Index,
+    y_span: Index,
+    prefetchers: Index,
+    is_short: Index,
     BLOCK_X: tl.constexpr,
     BLOCK_Y: tl.constexpr,
+    ADDS: tl.constexpr,
     VECTOR: tl.constexpr,
     COMPLEX: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
@@ -35,9 +75,18 @@ def kron_tiled(
     """The outer product of the flattened factors, scattered to its place in `out`.
 
     An output offset is a part from x plus a part from y, so a tile costs divisions per row and
-    column, not per element. `y` owns the innermost dimension. Strides are (out, factor).
-    Grid axis 1 runs over a batch of such products.
+    column, not per element. `y` owns the innermost dimension. Strides are (out, factor,
+    addend). Grid axis 1 runs over a batch of such products.
+
+    The first `prefetchers` programs fetch both factors into L2. Read a little at a time, they would
+    keep turning the memory round from writing to reading.
     """
+    program = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
+    if program < prefetchers:
+        _prefetch(x, x_span, program, COMPLEX)
+        _prefetch(y, y_span, program, COMPLEX)
+    if is_short != 0:
+        stream.admit_next(DEPENDENT_LAUNCH)
     batch = tl.program_id(1).to(x_count.dtype) * (2 if COMPLEX else 1)  # pointers are to parts
     out, x, y = (
         out + batch * out_batch_stride,
@@ -47,13 +96,18 @@ def kron_tiled(
     # Neighbouring programs run along y, which writes `out` nearest to its order in memory.
     j, turn = indexing.split_program(y_count, BLOCK_Y)
     i, j = indexing.block(turn, BLOCK_X, x_count)[:, None], j[None, :]
-    row_offsets, x_offsets, _ = indexing.locate(i, x_dims)
-    column_offsets, y_offsets, _ = indexing.locate(j, y_dims)
+    row_offsets, x_offsets, addend_rows = indexing.locate(i, x_dims)
+    column_offsets, y_offsets, addend_columns = indexing.locate(j, y_dims)
+    inside = (i < x_count) & (j < y_count)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
+    if ADDS:
+        addends = _addend(addend, addend_rows + addend_columns, inside, COMPLEX, VECTOR)
     xs = elements.load(x, x_offsets, i < x_count, COMPLEX)
     ys = elements.load(y, y_offsets, j < y_count, COMPLEX, RUN=1)
-    inside = (i < x_count) & (j < y_count)
-    elements.store(out, row_offsets + column_offsets, elements.multiply(xs, ys), inside, VECTOR)
+    values = elements.multiply(xs, ys)
+    if ADDS:
+        values = _scaled_sum(values, addends, (alpha, beta, logical))
+    elements.store(out, row_offsets + column_offsets, values, inside, VECTOR)
 
 
 @triton.jit
@@ -66,10 +120,17 @@ def kron_flat(
     count: Index,
     period: Index,
     x_step: Index,
+    y_step: Index,
     out_step: Index,
     chunk: Index,
+    addend: Pointer,
+    alpha: Scalar,
+    beta: Scalar,
+    logical: Index,
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
+    BATCHES: tl.constexpr,
+    ADDS: tl.constexpr,
     VECTOR: tl.constexpr,
     COMPLEX: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
@@ -79,7 +140,8 @@ def kron_flat(
     `x` owns the outermost dimension. A period is a whole number of steps along it: from one
     period to the next the elements of `y` repeat, and the offsets into `x` advance by `x_step`.
     A program locates BLOCK positions once, and visits them in `chunk` * ROWS periods. Strides
-    are (out, x, y).
+    are (out, x, y), and the addend is laid out as `out` is. With BATCHES, both factors may own the
+    outermost dimension, and `y` then advances by `y_step`.
     """
     periods, in_vectors = tl.cdiv(count, period), count // VECTOR * VECTOR
     position = indexing.block(tl.program_id(0), BLOCK, period)[None, :]
@@ -87,29 +149,41 @@ def kron_flat(
     if dense:
         out_offsets = position
     stream.wait_for_stream(DEPENDENT_LAUNCH)
-    ys = elements.load(y, y_offsets, position < tl.minimum(period, count), COMPLEX, RUN=1)
+    if not BATCHES:
+        ys = elements.load(y, y_offsets, position < tl.minimum(period, count), COMPLEX, RUN=1)
 
     first = tl.program_id(1).to(period.dtype) * chunk * ROWS
     for start in range(first, tl.minimum(first + chunk * ROWS, periods), ROWS):
         turn = (start + tl.arange(0, ROWS))[:, None]
         # The turn is tested by itself because, past the end, its product may overflow.
         inside = (turn < periods) & (position < period) & (turn * period + position < in_vectors)
+        offsets = out_offsets + turn * out_step
+        if ADDS:
+            addends = _addend(addend, offsets, inside, COMPLEX, VECTOR)
         xs = elements.load(x, x_offsets + turn * x_step, inside, COMPLEX, RUN=1)
-        elements.store(
-            out, out_offsets + turn * out_step, elements.multiply(xs, ys), inside, VECTOR
-        )
+        if BATCHES:
+            ys = elements.load(y, y_offsets + turn * y_step, inside, COMPLEX, RUN=1)
+        values = elements.multiply(xs, ys)
+        if ADDS:
+            values = _scaled_sum(values, addends, (alpha, beta, logical))
+        elements.store(out, offsets, values, inside, VECTOR)
 
     if VECTOR > 1 and tl.program_id(0) + tl.program_id(1) == 0:
         rest = in_vectors + tl.arange(0, VECTOR)
         out_rest, x_rest, y_rest = indexing.locate(rest, dims)
         left = elements.load(x, x_rest, rest < count, COMPLEX)
-        right = elements.load(y, y_rest, rest < count, COMPLEX)
-        elements.store(out, out_rest, elements.multiply(left, right), rest < count)
+        last = elements.multiply(left, elements.load(y, y_rest, rest < count, COMPLEX))
+        if ADDS:
+            others = _addend(addend, out_rest, rest < count, COMPLEX, 0)
+            last = _scaled_sum(last, others, (alpha, beta, logical))
+        elements.store(out, out_rest, last, rest < count)
 
 
-Operands = tuple[DType, DType, DType]  # out, x, y
+Operands = tuple[DType, DType, DType]  # out and the addend, x, y
 # Rotary tables multiply fp32 positions by fp64 frequencies, which is worth a single launch.
 MIXED: list[Operands] = [(F64, F32, F64), (F64, F64, F32)]
+# Adapters are kept in fp32 and merged into 16-bit weights.
+MERGED: list[Operands] = [(F16, F32, F32), (BF16, F32, F32)]
 
 
 def _same(*dtypes: DType) -> list[Operands]:
@@ -117,78 +191,95 @@ def _same(*dtypes: DType) -> list[Operands]:
 
 
 def _variant_name(operands: Operands, *traits: str) -> str:
-    _, x, y = operands
-    return "_".join([x.name if x == y else f"{x.name}_{y.name}", *filter(None, traits)])
+    out, x, y = (dtype.name for dtype in operands)
+    dtypes = [x, y] if x != y else [x] if x == out else [x, "into", out]
+    return "_".join([*dtypes, *filter(None, traits)])
 
 
 def _dtypes(operands: Operands) -> dict[str, DType]:
-    return dict(zip(("out", "x", "y"), operands, strict=True))
+    return dict(zip(("out", "x", "y"), operands, strict=True)) | {"addend": operands[0]}
 
 
-def _tiled(operands: Operands, tile: Tile, rank: int = 2, narrow: bool = True) -> Variant:
+def _tiled(
+    operands: Operands, tile: Tile, rank: int = 2, narrow: bool = True, adds: bool = False
+) -> Variant:
     dtype = operands[0]
     vector = tile.vector(dtype)
-    multiples, equal = indexing.vector_hints("x_dims", "y_dims", rank, vector)
-    traits = (tile.label(dtype), f"rank{rank}" * (rank > 2), "wide" * (not narrow))
+    multiples, equal = indexing.vector_hints("x_dims", "y_dims", rank, vector, (0, 2)[: 1 + adds])
+    multiples |= dict.fromkeys(("out", "addend"), vector * dtype.size)
+    traits = (tile.label(dtype), f"rank{rank}" * (rank > 2), "wide" * (not narrow), "add" * adds)
     blocks = {"BLOCK_X": tile.lines, "BLOCK_Y": tile.width(dtype)}
     return Variant(
         _variant_name(operands, *traits),
         _dtypes(operands),
-        blocks | {"VECTOR": vector, "COMPLEX": dtype.is_complex},
+        blocks | {"ADDS": adds, "VECTOR": vector, "COMPLEX": dtype.is_complex},
         tile.warps,
         ranks={"x_dims": rank, "y_dims": rank},
-        multiples=multiples
-        | {"out": vector * dtype.size, "out_batch_stride": vector, "y_count": vector},
+        multiples=multiples | {"out_batch_stride": vector, "y_count": vector},
         equal=equal,
         narrow=narrow,
     )
 
 
 def _tiled_variants() -> Iterator[Variant]:
-    usual, few_x, short_y = Tile(16, 32, warps=4), Tile(4, 128, warps=4), Tile(128, 4, warps=4)
+    usual, few_x = Tile(16, 32, warps=4), Tile(4, 128, warps=4)
     # For odd rows where x is too short for the flat kernel to pay for its set-up.
     odd, odd_short_y = Tile(4, 512, warps=4, vectors=False), Tile(32, 64, warps=4, vectors=False)
+    plain = Tile(8, 512, warps=4, vectors=False)
     for operands in _same(*ALL):
         yield _tiled(operands, usual if operands[0].vector > 1 else Tile(8, 128, warps=4))
     for operands in _same(*COMMON):
+        short_y = Tile(64, 4, warps=4 // operands[0].size)
         yield from (_tiled(operands, tile) for tile in (few_x, short_y, odd, odd_short_y))
         yield _tiled(operands, usual, rank=4)
         yield _tiled(operands, usual, narrow=False)
     for operands in _same(*ALL):
-        yield _tiled(operands, Tile(8, 512, warps=4, vectors=False), rank=4)
+        yield _tiled(operands, plain, rank=4)
     for operands in MIXED:
         yield _tiled(operands, Tile(32, 16, warps=4))
+    for operands in _same(*COMMON) + MERGED:
+        tiles = Tile(8, 32, warps=4), Tile(8, 128, warps=8), few_x
+        yield from (_tiled(operands, tile, adds=True) for tile in tiles)
+    for operands in _same(*ALL) + MERGED:
+        yield _tiled(operands, Tile(8, 256, warps=4, vectors=False), MAX_DIMS // 2, False, True)
 
 
-def _flat(operands: Operands) -> Variant:
-    """For a dense `out` of up to four dimensions: any product of two matrices."""
+def _flat(operands: Operands, batches: bool = False, adds: bool = False) -> Variant:
+    """For a dense `out` of up to four dimensions, as any two matrices make, or a batch of those."""
     dtype, warps = operands[0], 4
     vector = dtype.vector
-    # About 32 loads of x are in flight in each thread.
-    blocks = {"BLOCK": WARP_SIZE * warps * vector, "ROWS": min(8, 32 // vector)}
+    # About 32 loads of the factors are in flight in each thread.
+    blocks = {"BLOCK": WARP_SIZE * warps * vector, "ROWS": min(8, 32 // vector // (1 + batches))}
+    forms = {"BATCHES": batches, "ADDS": adds, "VECTOR": vector, "COMPLEX": dtype.is_complex}
     return Variant(
-        _variant_name(operands),
+        _variant_name(operands, "batches" * batches, "add" * adds),
         _dtypes(operands),
-        blocks | {"VECTOR": vector, "COMPLEX": dtype.is_complex},
+        blocks | forms,
         warps,
-        ranks={"dims": 4},
-        multiples={"out": VECTOR_BYTES, "period": vector, "out_step": vector},
-        equal={"dense": 1},
+        ranks={"dims": 6 if batches else 4},
+        multiples=dict.fromkeys(("out", "addend"), VECTOR_BYTES)
+        | dict.fromkeys(("period", "out_step"), vector),
+        equal={"dense": 1} if batches else {"dense": 1, "y_step": 0},
         narrow=True,
     )
 
 
 def _general(operands: Operands) -> Variant:
+    forms = {"BATCHES": True, "ADDS": False, "VECTOR": 1, "COMPLEX": operands[0].is_complex}
     return Variant(
         _variant_name(operands, "general"),
         _dtypes(operands),
-        {"BLOCK": 256, "ROWS": 4, "VECTOR": 1, "COMPLEX": operands[0].is_complex},
+        {"BLOCK": 256, "ROWS": 4} | forms,
         warps=8,
         ranks={"dims": MAX_DIMS},
     )
 
 
-KERNELS = [
-    Kernel(kron_tiled, list(_tiled_variants())),
-    Kernel(kron_flat, [*map(_flat, _same(*ALL)), *map(_general, _same(*ALL) + MIXED)]),
-]
+def _flat_variants() -> Iterator[Variant]:
+    yield from map(_flat, _same(*ALL))
+    yield from (_flat(operands, batches=True) for operands in _same(*COMMON, F64, C64))
+    yield from (_flat(operands, adds=True) for operands in _same(*COMMON) + MERGED)
+    yield from map(_general, _same(*ALL) + MIXED)
+
+
+KERNELS = [Kernel(kron_tiled, list(_tiled_variants())), Kernel(kron_flat, list(_flat_variants()))]

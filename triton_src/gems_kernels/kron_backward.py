@@ -9,7 +9,7 @@ import triton.language as tl
 
 from aot.declaration import Kernel, Variant
 from aot.dtypes import C64, COMMON, F64, INEXACT, DType
-from aot.parameters import MAX_DIMS, Dims, Index, Partials, Pointer
+from aot.parameters import MAX_DIMS, Dims, Index, Partials, Pointer, Scalar
 from gems_kernels.common import elements, indexing, partials, stream
 from gems_kernels.common.tiles import Tile
 
@@ -28,6 +28,10 @@ def kron_backward(
     y_grad: Pointer,
     y_partials: Partials,
     chunk: Index,
+    alpha: Scalar,
+    grad_batch_stride: Index,
+    x_batch_stride: Index,
+    y_batch_stride: Index,
     BLOCK_X: tl.constexpr,
     BLOCK_Y: tl.constexpr,
     VECTOR: tl.constexpr,
@@ -35,16 +39,20 @@ def kron_backward(
     COMPLEX: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
-    """With `grad` seen as a matrix G of x's elements by y's: G conj(y) and G^T conj(x).
+    """With `grad` seen as a matrix G of x's elements by y's: alpha times G conj(y), and times
+    G^T conj(x).
 
     A program holds a block of y, and the sums for its gradient, while it walks `chunk` blocks of
     x. A null factor means that the other's gradient is not wanted. Strides are (grad, factor,
-    the factor's gradient).
+    the factor's gradient). Grid axis 0 also runs over a batch, whose gradients lie end to end.
     """
-    y_part, x_part = tl.program_id(1).to(x_count.dtype), tl.program_id(0).to(x_count.dtype)
-    j = indexing.block(x_part, BLOCK_Y, y_count)
+    j, batch = indexing.split_program(y_count, BLOCK_Y)
+    y_part = tl.program_id(1).to(x_count.dtype)
+    x_part = tl.program_id(0) - batch * tl.cdiv(y_count, BLOCK_Y)
     column_offsets, y_offsets, y_grad_offsets = indexing.locate(j, y_dims)
     has_x, has_y = elements.present(x), elements.present(y)
+    y_offsets += batch * y_batch_stride
+    column_offsets += batch * grad_batch_stride
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     stream.admit_next(DEPENDENT_LAUNCH)
     ys = elements.load(y, y_offsets[None, :], (j < y_count)[None, :] & has_y, COMPLEX, RUN=1)
@@ -55,20 +63,25 @@ def kron_backward(
     for step in range(first, tl.minimum(first + chunk, tl.cdiv(x_count, BLOCK_X))):
         i = step * BLOCK_X + tl.arange(0, BLOCK_X).to(x_count.dtype)
         row_offsets, x_offsets, x_grad_offsets = indexing.locate(i, x_dims)
+        x_offsets += batch * x_batch_stride
         offsets = row_offsets[:, None] + column_offsets[None, :]
         inside = (i < x_count)[:, None] & (j < y_count)[None, :]
         tile = elements.load(grad, offsets, inside, COMPLEX, VECTOR)
         xs = elements.load(x, x_offsets[:, None], (i < x_count)[:, None] & has_x, COMPLEX)
         products = elements.multiply(tile, elements.conjugate(xs))
         y_sums = elements.add(y_sums, elements.fold(products, 0, KEPT_ROWS))
-        x_sums = elements.total(elements.multiply(tile, ys), 1)
+        x_sums = elements.scale(elements.total(elements.multiply(tile, ys), 1), alpha)
+        start = batch * x_count
+        kept = (i < x_count) & has_y
         partials.deposit(
-            x_sums, (i < x_count) & has_y, x_grad, x_grad_offsets, x_partials, x_part, i
+            x_sums, kept, x_grad, start + x_grad_offsets, x_partials, x_part, start + i
         )
 
     wanted = (j < y_count) & has_x
+    y_totals = elements.scale(elements.total(y_sums, 0), alpha)
+    start = batch * y_count
     partials.deposit(
-        elements.total(y_sums, 0), wanted, y_grad, y_grad_offsets, y_partials, y_part, j
+        y_totals, wanted, y_grad, start + y_grad_offsets, y_partials, y_part, start + j
     )
 
 
@@ -128,7 +141,8 @@ def _variant(dtype: DType, tile: Tile, rank: int = 2, narrow: bool = True) -> Va
         },
         tile.warps,
         ranks=dict.fromkeys(DIMS, rank),
-        multiples=multiples | {"grad": vector * dtype.size, "y_count": vector},
+        multiples=multiples
+        | {"grad": vector * dtype.size, "y_count": vector, "grad_batch_stride": vector},
         equal=equal,
         narrow=narrow,
         registers=partials.REGISTERS,

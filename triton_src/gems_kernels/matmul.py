@@ -192,6 +192,10 @@ def _16_bit(dtype: DType) -> Iterator[Variant]:
         yield variant("sss", Blocks(128, 128, 64, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(64, 64, 64, 4, stages=1), SUPPORTED, parts=True, prefetch=True)
         yield variant("sss", Blocks(32, 32, 32, 2, stages=1))
+    # kron_linear's chain: a small matrix applied to many, its gradient, and a large one's gradient.
+    yield _variant(dtype, "nn", "xvv", Blocks(16, 128, 16, 1, stages=1))
+    yield _variant(dtype, "nt", "vvx", Blocks(16, 16, 128, 1, stages=3))
+    yield _variant(dtype, "tn", "vvv", Blocks(128, 128, 32, 4, stages=5), parts=True)
     # Attention over an odd number of tokens: the scores, then their products with anything else.
     yield _variant(dtype, "nt", "vvs", Blocks(64, 128, 64, 4, stages=1))
     yield _variant(dtype, "nt", "vvs", Blocks(64, 32, 64, 4, stages=1, registers=64))

@@ -14,6 +14,26 @@ namespace gems {
 GEMS_API at::Tensor kron(const at::Tensor& self, const at::Tensor& other);
 GEMS_API at::Tensor& kron_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& other);
 
+// The Kronecker product of the last two dimensions. The others broadcast.
+GEMS_API at::Tensor bkron(const at::Tensor& a, const at::Tensor& b);
+GEMS_API at::Tensor& bkron_out(at::Tensor& out, const at::Tensor& a, const at::Tensor& b);
+
+// beta * self + alpha * kron(a, b), in one pass and with one rounding.
+GEMS_API at::Tensor addkron(const at::Tensor& self, const at::Tensor& a, const at::Tensor& b,
+                            const at::Scalar& beta = 1, const at::Scalar& alpha = 1);
+GEMS_API at::Tensor& addkron_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& a,
+                                 const at::Tensor& b, const at::Scalar& beta = 1,
+                                 const at::Scalar& alpha = 1);
+GEMS_API at::Tensor& addkron_(at::Tensor& self, const at::Tensor& a, const at::Tensor& b,
+                              const at::Scalar& beta = 1, const at::Scalar& alpha = 1);
+
+// at::linear with the Kronecker product of the matrices `factors` as its weight, never built.
+GEMS_API at::Tensor kron_linear(const at::Tensor& input, at::TensorList factors,
+                                const std::optional<at::Tensor>& bias = std::nullopt);
+GEMS_API at::Tensor& kron_linear_out(at::Tensor& out, const at::Tensor& input,
+                                     at::TensorList factors,
+                                     const std::optional<at::Tensor>& bias = std::nullopt);
+
 // The outer product of two vectors, as torch.outer.
 GEMS_API at::Tensor outer(const at::Tensor& self, const at::Tensor& vec2);
 GEMS_API at::Tensor& outer_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& vec2);

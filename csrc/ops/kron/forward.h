@@ -1,4 +1,4 @@
-// Forms a Kronecker product on our kernels, for kron and for outer.
+// Forms Kronecker products on our kernels, for kron, outer, bkron and addkron.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -12,8 +12,14 @@ namespace gems::ops::kron {
 void multiply(const runtime::Target& target, const at::Tensor& out, const at::Tensor& a,
               const at::Tensor& b, int64_t a_trailing = 0);
 
-// The same for each index of the first dimension, which the three share.
+// The same for the last two dimensions, where the others broadcast.
 void multiply_batches(const runtime::Target& target, const at::Tensor& out, const at::Tensor& a,
                       const at::Tensor& b);
+
+// beta * self + alpha * kron(a, b). `out` may be `self`. It has the promoted dtype, or else is of
+// 16 bits, as `self` is, where that dtype is fp32.
+void multiply_add(const runtime::Target& target, const at::Tensor& out, const at::Tensor& self,
+                  const at::Tensor& a, const at::Tensor& b, const at::Scalar& beta,
+                  const at::Scalar& alpha);
 
 }  // namespace gems::ops::kron

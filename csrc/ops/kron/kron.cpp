@@ -30,15 +30,9 @@ struct Kron {
     multiply(target, out, self, other);
   }
 
-  // torch.kron fails on operands of unlike layouts. Flattening also resets the strides of size-1
-  // dimensions, which contiguous() leaves alone. The cast is because ATen's CPU kernel would
-  // multiply by a single element without rounding it to the promoted dtype.
   static at::Tensor on_aten(const at::Tensor& self, const at::Tensor& other) {
-    const at::ScalarType dtype = c10::promoteTypes(self.scalar_type(), other.scalar_type());
-    const auto plain = [dtype](const at::Tensor& x) {
-      return x.to(dtype).contiguous().flatten().view(x.sizes());
-    };
-    return at::kron(plain(self), plain(other));
+    return multiply_on_aten(self, other,
+                            c10::promoteTypes(self.scalar_type(), other.scalar_type()));
   }
 
   // ATen's kron is a mul of the factors with their dimensions interleaved. This saves the same
@@ -61,7 +55,11 @@ struct Kron {
 
   static constexpr auto why_aten = kron::why_aten;
 
-  static constexpr auto backward = gradients;
+  static dispatch::Tensors backward(const at::Tensor& grad, const at::Tensor& self,
+                                    const at::Tensor& other, c10::SymIntArrayRef self_sizes,
+                                    c10::SymIntArrayRef other_sizes) {
+    return gradients(grad, self, other, self_sizes, other_sizes);
+  }
 };
 
 // Symbolic sizes are checked when they have values.
@@ -97,11 +95,16 @@ c10::SymDimVector product_sizes(const char* op, c10::SymIntArrayRef a, c10::SymI
   return sizes;
 }
 
-dispatch::Result promoted_result(const char* op, c10::SymDimVector sizes, const at::Tensor& a,
-                                 const at::Tensor& b) {
-  dispatch::check_arithmetic(op, a.scalar_type());
-  dispatch::check_arithmetic(op, b.scalar_type());
-  const at::ScalarType dtype = c10::promoteTypes(a.scalar_type(), b.scalar_type());
+at::ScalarType promoted(const char* op, std::initializer_list<at::ScalarType> dtypes) {
+  at::ScalarType result = at::kBool;
+  for (const at::ScalarType dtype : dtypes) {
+    dispatch::check_arithmetic(op, dtype);
+    result = c10::promoteTypes(result, dtype);
+  }
+  return result;
+}
+
+dispatch::Result checked_result(const char* op, c10::SymDimVector sizes, at::ScalarType dtype) {
   // An empty result fits, whatever its other sizes.
   const auto is_zero = [](const c10::SymInt& size) { return size.maybe_as_int() == 0; };
   c10::SymInt bytes(std::any_of(sizes.begin(), sizes.end(), is_zero) ? 0 : c10::elementSize(dtype));
@@ -111,6 +114,16 @@ dispatch::Result promoted_result(const char* op, c10::SymDimVector sizes, const 
     bytes *= size;
   }
   return {std::move(sizes), dtype};
+}
+
+// torch.kron fails on operands of unlike layouts. Flattening also resets the strides of size-1
+// dimensions, which contiguous() leaves alone. The cast is because ATen's CPU kernel would
+// multiply by a single element without rounding it to the promoted dtype.
+at::Tensor multiply_on_aten(const at::Tensor& a, const at::Tensor& b, at::ScalarType dtype) {
+  const auto plain = [dtype](const at::Tensor& x) {
+    return x.to(dtype).contiguous().flatten().view(x.sizes());
+  };
+  return at::kron(plain(a), plain(b));
 }
 
 const char* why_aten(const runtime::Target&, const at::Tensor& a, const at::Tensor& b) {

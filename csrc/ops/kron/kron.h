@@ -10,9 +10,20 @@ namespace gems::ops::kron {
 // The shorter shape gets leading 1s, and sizes multiply. Throws if the result would overflow.
 c10::SymDimVector product_sizes(const char* op, c10::SymIntArrayRef a, c10::SymIntArrayRef b);
 
-// The result of multiplying the two tensors' dtypes into `sizes`. Throws for unsupported dtypes.
-dispatch::Result promoted_result(const char* op, c10::SymDimVector sizes, const at::Tensor& a,
-                                 const at::Tensor& b);
+// The promoted dtype. Throws for one that is not supported.
+at::ScalarType promoted(const char* op, std::initializer_list<at::ScalarType> dtypes);
+
+// Throws if such a result would be too large to address.
+dispatch::Result checked_result(const char* op, c10::SymDimVector sizes, at::ScalarType dtype);
+
+// The result of multiplying the two tensors' dtypes into `sizes`.
+inline dispatch::Result promoted_result(const char* op, c10::SymDimVector sizes,
+                                        const at::Tensor& a, const at::Tensor& b) {
+  return checked_result(op, std::move(sizes), promoted(op, {a.scalar_type(), b.scalar_type()}));
+}
+
+// kron on ATen's kernels, with the factors cast to `dtype` first.
+at::Tensor multiply_on_aten(const at::Tensor& a, const at::Tensor& b, at::ScalarType dtype);
 
 // Why gems::enable leaves a kron or an outer with ATen, or null.
 const char* why_aten(const runtime::Target& target, const at::Tensor& a, const at::Tensor& b);
@@ -21,9 +32,10 @@ const char* why_aten(const runtime::Target& target, const at::Tensor& a, const a
 at::Tensor differential(const at::Tensor& a, const at::Tensor& da, const at::Tensor& b,
                         const at::Tensor& db);
 
-// gems::_kron_backward: the gradients of a and b, in grad's dtype. Each needs the other factor,
-// and is undefined where that is.
+// gems::_kron_backward: the gradients of a and b, times alpha, in grad's dtype. Each needs the
+// other factor, and is undefined where that is.
 dispatch::Tensors gradients(const at::Tensor& grad, const at::Tensor& a, const at::Tensor& b,
-                            c10::SymIntArrayRef a_sizes, c10::SymIntArrayRef b_sizes);
+                            c10::SymIntArrayRef a_sizes, c10::SymIntArrayRef b_sizes,
+                            const at::Scalar& alpha = 1);
 
 }  // namespace gems::ops::kron

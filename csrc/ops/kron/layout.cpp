@@ -8,25 +8,33 @@ namespace {
 using Axes = c10::SmallVector<Axis, 8>;
 
 // The axes longer than 1, from the product's last dimension to its first.
-Axes interleave(const at::Tensor& product, const Factor& a, const Factor& b) {
-  const std::array<const Factor*, 2> factors = {&a, &b};
+Axes interleave(const at::Tensor& product, const Factor& a, const Factor& b, const Uses& uses) {
   const c10::IntArrayRef product_strides = product.strides();
   std::array<Index, 2> counts = {1, 1};
   Axes axes;
-  for (int64_t back = 1; back <= product.dim(); ++back) {
-    Index stride = product_strides[product.dim() - back];
-    for (const int which : {1, 0}) {
-      const Factor& factor = *factors[which];
+  for (int64_t d = product.dim() - 1; d >= 0; --d) {
+    std::array<Index, 2> sizes = {1, 1}, strides = {0, 0};
+    for (const int which : {0, 1}) {
+      const Factor& factor = which ? b : a;
       const auto rank = static_cast<int64_t>(factor.sizes.size());
-      const int64_t d = rank + factor.trailing - back;
-      if (d < 0 || d >= rank || factor.sizes[d] == 1) {
-        continue;
+      if (const int64_t own = d - product.dim() + rank + factor.trailing; 0 <= own && own < rank) {
+        sizes[which] = factor.sizes[own];
+        strides[which] = factor.strides.empty() ? 0 : factor.strides[own];
       }
-      const Index size = factor.sizes[d];
-      const Index own_stride = factor.strides.empty() ? 0 : factor.strides[d];
-      axes.push_back({which, size, stride, own_stride, counts[which]});
-      stride *= size;
-      counts[which] *= size;
+    }
+    if (d < uses.batch_rank && sizes[0] > 1 && sizes[1] > 1) {
+      axes.push_back({kBoth, sizes[0], product_strides[d], strides, 0});
+      continue;
+    }
+    const Index addend_stride = uses.addend_strides.empty() ? 0 : uses.addend_strides[d];
+    for (const int which : {1, 0}) {
+      if (sizes[which] > 1) {
+        const Index step = which ? 1 : sizes[1];  // in the product's indices
+        const Index third = uses.gradients ? counts[which] : step * addend_stride;
+        axes.push_back({which, sizes[which], step * product_strides[d], {}, third});
+        axes.back().factor_strides[which] = strides[which];
+        counts[which] *= sizes[which];
+      }
     }
   }
   return axes;
@@ -46,17 +54,17 @@ void sort_by_memory(Axes& axes) {
 bool continues(const Axis& inner, const Axis& outer) {
   return inner.factor == outer.factor &&
          outer.product_stride == inner.size * inner.product_stride &&
-         outer.factor_stride == inner.size * inner.factor_stride &&
-         outer.gradient_stride == inner.size * inner.gradient_stride;
+         outer.factor_strides[0] == inner.size * inner.factor_strides[0] &&
+         outer.factor_strides[1] == inner.size * inner.factor_strides[1] &&
+         outer.third_stride == inner.size * inner.third_stride;
 }
 
 }  // namespace
 
-Layout::Layout(const at::Tensor& product, const Factor& a, const Factor& b, bool for_gradients) {
-  Axes axes = interleave(product, a, b);
+Layout::Layout(const at::Tensor& product, const Factor& a, const Factor& b, const Uses& uses) {
+  Axes axes = interleave(product, a, b, uses);
   sort_by_memory(axes);
-  for (Axis& axis : axes) {
-    axis.gradient_stride = for_gradients ? axis.gradient_stride : 0;
+  for (const Axis& axis : axes) {
     if (!axes_.empty() && continues(axes_.back(), axis)) {
       axes_.back().size *= axis.size;
     } else {
@@ -64,7 +72,7 @@ Layout::Layout(const at::Tensor& product, const Factor& a, const Factor& b, bool
     }
   }
   if (axes_.empty()) {
-    axes_.push_back({1, 1, 1, 0, 0});
+    axes_.push_back({1, 1, 1, {}, 0});
   }
 }
 
@@ -76,10 +84,12 @@ Index Layout::count(int factor) const {
   return count;
 }
 
+int Layout::rank(int factor) const {
+  return static_cast<int>(std::ranges::count(axes_, factor, &Axis::factor));
+}
+
 bool Layout::fits_kernels() const {
-  const auto b_rank =
-      std::count_if(axes_.begin(), axes_.end(), [](const Axis& axis) { return axis.factor == 1; });
-  return b_rank <= kMaxRank && static_cast<int64_t>(axes_.size()) - b_rank <= kMaxRank;
+  return rank(0) <= kMaxRank && rank(1) <= kMaxRank && axes_.size() <= 2 * kMaxRank;
 }
 
 runtime::Dims Layout::dims(int factor) const {
@@ -87,14 +97,15 @@ runtime::Dims Layout::dims(int factor) const {
   size_t rank = 0;
   for (const Axis& axis : axes_) {
     if (axis.factor == factor) {
-      dims[rank++] = {axis.size, {axis.product_stride, axis.factor_stride, axis.gradient_stride}};
+      dims[rank++] = {axis.size,
+                      {axis.product_stride, axis.factor_strides[factor], axis.third_stride}};
     }
   }
   return dims;
 }
 
 at::Tensor separate_factors(const at::Tensor& product, const Factor& a, const Factor& b) {
-  const Axes axes = interleave(product, a, b);
+  const Axes axes = interleave(product, a, b, {});
   c10::DimVector sizes, strides;
   for (const int factor : {0, 1}) {
     for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {

@@ -27,19 +27,29 @@ struct Factor {
   static Factor of(const at::Tensor& tensor) { return {tensor.sizes(), tensor.strides()}; }
 };
 
+// What a Layout is for, beyond the plain product.
+struct Uses {
+  // Leading dimensions that broadcast, where the others multiply.
+  int64_t batch_rank = 0;
+  // Either fills Axis::third_stride, which stops some dimensions from merging.
+  bool gradients = false;
+  c10::IntArrayRef addend_strides{};  // one for each dimension of the product
+};
+
+constexpr int kBoth = 2;  // the owner of a batch dimension that neither factor broadcasts along
+
 struct Axis {
-  int factor;  // 0 for a, 1 for b
+  int factor;  // 0 for a, 1 for b, or kBoth
   Index size;
   Index product_stride;
-  Index factor_stride;
-  Index gradient_stride;  // in a contiguous tensor of the factor's shape
+  std::array<Index, 2> factor_strides;
+  Index third_stride;  // in the addend, or in a contiguous gradient of the factor's shape
 };
 
 class Layout {
  public:
-  // `product` is the result, or its gradient, and is not empty. Only with `for_gradients` are
-  // gradient strides kept, since they stop some dimensions from merging.
-  Layout(const at::Tensor& product, const Factor& a, const Factor& b, bool for_gradients);
+  // `product` is the result, or its gradient, and is not empty.
+  Layout(const at::Tensor& product, const Factor& a, const Factor& b, const Uses& uses);
 
   // Innermost first, and never none.
   c10::ArrayRef<Axis> axes() const { return axes_; }
@@ -47,9 +57,10 @@ class Layout {
   // The factor that owns the innermost axis.
   int inner() const { return axes_.front().factor; }
   Index count(int factor) const;
+  int rank(int factor) const;
   bool fits_kernels() const;
 
-  // One factor's axes, with strides (product, factor, gradient).
+  // One factor's axes, with strides (product, factor, third).
   runtime::Dims dims(int factor) const;
 
  private:

@@ -1,14 +1,11 @@
 // gems::bmm, gems::baddbmm and gems::baddbmm_: checks and registration.
 #include <ATen/ExpandUtils.h>
-#include <ATen/OpMathType.h>
-#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/baddbmm.h>
 #include <ATen/ops/bmm.h>
 
-#include <cmath>
-
 #include "dispatch/autocast.h"
 #include "dispatch/override.h"
+#include "dispatch/scalars.h"
 #include "gems/gems.h"
 #include "ops/matmul/cublas_policy.h"
 #include "ops/matmul/gradient.h"
@@ -20,6 +17,9 @@ namespace {
 
 using at::Scalar;
 using at::Tensor;
+using dispatch::check_coefficient;
+using dispatch::coefficient;
+using dispatch::is_zero;
 using dispatch::Operator;
 using dispatch::Result;
 using dispatch::shape_of;
@@ -36,36 +36,6 @@ Result check_batches(const char* op, const Tensor& a, const Tensor& b) {
               a.scalar_type(), " and ", b.scalar_type());
   dispatch::check_inexact(op, a.scalar_type());
   return {{a.sym_size(0), a.sym_size(1), b.sym_size(2)}, a.scalar_type()};
-}
-
-bool computes_in_fp32(at::ScalarType dtype) {
-  return c10::toRealValueType(at::toOpMathType(dtype)) == at::kFloat;
-}
-
-void check_coefficient(const char* op, const char* name, const Scalar& value,
-                       at::ScalarType dtype) {
-  if (value.isSymbolic()) {
-    return;
-  }
-  const c10::complex<double> number = value.toComplexDouble();
-  TORCH_CHECK(number.imag() == 0 || c10::isComplexType(dtype), op, ": ", name, " is complex, ",
-              number, ", but the tensors are ", dtype);
-  for (const double part : {number.real(), number.imag()}) {
-    TORCH_CHECK(!computes_in_fp32(dtype) || !std::isfinite(part) ||
-                    std::abs(part) <= std::numeric_limits<float>::max(),
-                op, ": ", name, " overflows float32, in which it is applied: ", part);
-  }
-}
-
-runtime::Scalar coefficient(const Scalar& value, bool negated = false) {
-  const c10::complex<double> number = negated ? -value.toComplexDouble() : value.toComplexDouble();
-  return {number.real(), number.imag()};
-}
-
-// In the type that it is applied in, as in PyTorch.
-bool is_zero(runtime::Scalar value, at::ScalarType dtype) {
-  const double size = std::abs(value.real) + std::abs(value.imag);
-  return computes_in_fp32(dtype) ? static_cast<float>(size) == 0 : size == 0;
 }
 
 // The gradient of a sum has no stride of 1, which would leave it to the general variant. One row of
@@ -92,7 +62,7 @@ void compute(const runtime::Target& target, Tensor out, const Tensor& bias, cons
   const Tensor a = with_a_stored_row(batch1), b = with_a_stored_row(batch2);
   Product product{a.size(0),     a.size(1),   b.size(2),   a.size(2),
                   as_batch(out), as_batch(a), as_batch(b), {}};
-  const bool has_bias = !is_zero(coefficient(beta), out.scalar_type());
+  const bool has_bias = !is_zero(beta, out.scalar_type());
   product.alpha = a.size(2) > 0 ? coefficient(alpha, a.is_neg() != b.is_neg()) : runtime::Scalar{};
   product.conjugate_a = a.is_conj();
   product.conjugate_b = b.is_conj();
@@ -129,7 +99,7 @@ struct Bmm {
 
   static Tensor autograd(c10::DispatchKeySet keys, const Tensor& self, const Tensor& mat2) {
     const Tensor result = Operator<Bmm>::below_autograd(keys, self, mat2);
-    Terms{{}, self, mat2, 0, 1}.record("GemsBmmBackward", result);
+    dispatch::record_sum("GemsBmmBackward", kDerivatives, {{}, self, mat2, 0, 1}, result);
     return result;
   }
 };
@@ -137,8 +107,10 @@ struct Bmm {
 struct Baddbmm {
   static constexpr const char* name = "gems::baddbmm";
   static constexpr const char* node_name = "GemsBaddbmmBackward";
+  static constexpr const char* in_place_name = "gems::baddbmm_";
   static constexpr bool casts_to_out = false;
   static constexpr bool updates_self = true;
+  static constexpr const dispatch::Derivatives& derivatives = kDerivatives;
 
   static Result check_as(const char* op, const Tensor& self, const Tensor& batch1,
                          const Tensor& batch2, const Scalar& beta, const Scalar& alpha) {
@@ -167,65 +139,20 @@ struct Baddbmm {
 
   static const char* why_aten(const runtime::Target& target, const Tensor&, const Tensor& batch1,
                               const Tensor& batch2, const Scalar& beta, const Scalar& alpha) {
-    if (is_zero(coefficient(alpha), batch1.scalar_type())) {
+    if (is_zero(alpha, batch1.scalar_type())) {
       return "ATen: cuBLAS skips the product at alpha=0";
     }
-    const bool has_bias = !is_zero(coefficient(beta), batch1.scalar_type());
+    const bool has_bias = !is_zero(beta, batch1.scalar_type());
     return why_cublas(target, batch1, batch2, has_bias);
-  }
-
-  static Tensor autograd(c10::DispatchKeySet keys, const Tensor& self, const Tensor& batch1,
-                         const Tensor& batch2, const Scalar& beta, const Scalar& alpha) {
-    const Tensor result =
-        Operator<Baddbmm>::below_autograd(keys, self, batch1, batch2, beta, alpha);
-    Terms{self, batch1, batch2, beta, alpha}.record(node_name, result);
-    return result;
   }
 };
 
-struct InPlace {
-  using Signature = Tensor&(Tensor&, const Tensor&, const Tensor&, const Scalar&, const Scalar&);
-  static constexpr const char* name = "gems::baddbmm_";
-
-  static const auto& handle() {
-    static const auto found =
-        c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
-    return found;
-  }
-
+struct InPlace : dispatch::ScaledSum<Baddbmm>::InPlace {
   // In place, ATen has no bias to copy first, so gems has no more of a lead than without one.
   static const char* why_aten(const runtime::Target& target, const Tensor& self,
                               const Tensor& batch1, const Tensor& batch2, const Scalar&,
                               const Scalar& alpha) {
     return Baddbmm::why_aten(target, self, batch1, batch2, 0, alpha);
-  }
-
-  static void check(const Tensor& self, const Tensor& batch1, const Tensor& batch2,
-                    const Scalar& beta, const Scalar& alpha) {
-    const Result result = Baddbmm::check_as(name, self, batch1, batch2, beta, alpha);
-    TORCH_CHECK(self.sym_sizes() == c10::SymIntArrayRef(result.sizes), name,
-                ": self must have the product's shape, ", shape_of(result.sizes), ", but has ",
-                shape_of(self));
-    dispatch::check_out(name, self, result, /*casts=*/false);
-  }
-
-  static Tensor& backend(Tensor& self, const Tensor& batch1, const Tensor& batch2,
-                         const Scalar& beta, const Scalar& alpha) {
-    check(self, batch1, batch2, beta, alpha);
-    return Operator<Baddbmm>::into(self, batch1, batch2, beta, alpha, self);
-  }
-
-  static Tensor& autograd(c10::DispatchKeySet keys, Tensor& self, const Tensor& batch1,
-                          const Tensor& batch2, const Scalar& beta, const Scalar& alpha) {
-    // The node reads the operands' strides before the change.
-    check(self, batch1, batch2, beta, alpha);
-    dispatch::on_behalf_of(name, [&] {
-      Terms{self, batch1, batch2, beta, alpha}.record_in_place(Baddbmm::node_name, [&] {
-        const at::AutoDispatchBelowAutograd below;
-        handle().redispatch(keys & c10::after_autograd_keyset, self, batch1, batch2, beta, alpha);
-      });
-    });
-    return self;
   }
 };
 
@@ -245,16 +172,11 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
   library.def(
       "baddbmm.out(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1, "
       "Tensor(a!) out) -> Tensor(a!)");
-  Operator<Baddbmm>::register_kernels(library);
-  library.impl("baddbmm", c10::DispatchKey::Autograd, TORCH_FN(Baddbmm::autograd));
-  dispatch::register_autocast<Baddbmm, at::kCUDA, at::kCPU>(library);
-
   library.def(
       "baddbmm_(Tensor(a!) self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) "
       "-> Tensor(a!)");
-  dispatch::register_backends(library, InPlace::name, TORCH_FN(InPlace::backend));
-  dispatch::register_write_kernels(library, InPlace::name);
-  library.impl("baddbmm_", c10::DispatchKey::Autograd, TORCH_FN(InPlace::autograd));
+  dispatch::ScaledSum<Baddbmm>::register_kernels(library);
+  dispatch::register_autocast<Baddbmm, at::kCUDA, at::kCPU>(library);
 
   dispatch::take_views(library, {"bmm", "bmm.out", "baddbmm", "baddbmm.out", "baddbmm_"},
                        {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative});

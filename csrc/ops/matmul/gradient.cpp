@@ -3,26 +3,20 @@
 #include <ATen/OpMathType.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 
-#include "dispatch/operator.h"
+#include "dispatch/scalars.h"
 #include "gems/gems.h"
 
 namespace gems::ops::matmul {
 namespace {
 
-using dispatch::needs_grad;
+using dispatch::is_one;
+using dispatch::is_single;
 using dispatch::primal;
+using dispatch::scaled;
 using dispatch::sum_of;
 using dispatch::tangent;
 using dispatch::Tensors;
-
-bool is_one(const c10::Scalar& scalar) {
-  return !scalar.isSymbolic() && scalar.toComplexDouble() == 1.0;
-}
-
-// A complex infinity would not survive a multiplication by 1.
-at::Tensor scaled(const at::Tensor& tensor, const c10::Scalar& factor) {
-  return is_one(factor) ? tensor : tensor.mul(factor);
-}
+using dispatch::Terms;
 
 // alpha * a b, rounded once.
 at::Tensor scaled_product(const at::Tensor& a, const at::Tensor& b, const c10::Scalar& alpha) {
@@ -50,13 +44,42 @@ bool merges(const at::Tensor& tensor, c10::IntArrayRef dims) {
   return std::adjacent_find(dims.begin(), dims.end(), apart) == dims.end();
 }
 
-// beta times the sum of `grad` over the dimensions along which the bias was broadcast. The sum is
-// scaled before it is rounded, since it may not fit 16 bits.
+Tensors formula(const Tensors& grads, const dispatch::Saved& saved) {
+  const at::Tensor &grad = grads[0], &a = saved.tensors[0], &b = saved.tensors[1], none;
+  const c10::Scalar beta = saved.scalars[0].conj(), alpha = saved.scalars[1].conj();
+  return {saved.wanted[0] ? bias_gradient(grad, saved.sizes[0], beta) : none,
+          saved.wanted[1] ? gradient(grad, b.mH(), alpha, saved.scalars[2].toBool()) : none,
+          saved.wanted[2] ? gradient(a.mH(), grad, alpha, saved.scalars[3].toBool()) : none};
+}
+
+std::array<c10::Scalar, 2> layouts(const Terms& terms) {
+  return {is_column_major(terms.a), is_column_major(terms.b)};
+}
+
+at::Tensor differential(const Terms& terms) {
+  const at::Tensor da = tangent(terms.a), db = tangent(terms.b), dbias = tangent(terms.self);
+  at::Tensor sum;
+  if (dbias.defined()) {
+    // A copy, since the result's tangent may be changed in place.
+    sum = scaled(dbias, terms.beta)
+              .expand_symint({terms.a.sym_size(0), terms.a.sym_size(1), terms.b.sym_size(2)})
+              .clone();
+  }
+  if (da.defined()) {
+    sum = sum_of(sum, scaled_product(da, primal(terms.b), terms.alpha));
+  }
+  if (db.defined()) {
+    sum = sum_of(sum, scaled_product(primal(terms.a), db, terms.alpha));
+  }
+  return sum;
+}
+
+}  // namespace
+
+const dispatch::Derivatives kDerivatives{formula, layouts, differential};
+
 at::Tensor bias_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,
                          const c10::Scalar& beta) {
-  const auto is_single = [](const c10::SymInt& size) {
-    return TORCH_GUARD_OR_FALSE(size.sym_eq(1));
-  };
   const auto missing = grad.dim() - static_cast<int64_t>(sizes.size());
   c10::DimVector order, summed;
   c10::SymDimVector matrices(2, 1);  // the kept sizes, as a batch size and a number of rows
@@ -84,77 +107,6 @@ at::Tensor bias_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,
   const at::Tensor rows = grad.permute(order).reshape_symint({matrices[0], matrices[1], terms});
   const at::Tensor ones = grad.new_ones({}).expand_symint({matrices[0], terms, 1});
   return scaled_product(rows, ones, beta).reshape_symint(sizes);
-}
-
-Tensors formula(const Tensors& grads, const dispatch::Saved& saved) {
-  const at::Tensor &grad = grads[0], &a = saved.tensors[0], &b = saved.tensors[1], none;
-  const c10::Scalar beta = saved.scalars[0].conj(), alpha = saved.scalars[1].conj();
-  return {saved.wanted[0] ? bias_gradient(grad, saved.sizes[0], beta) : none,
-          saved.wanted[1] ? gradient(grad, b.mH(), alpha, saved.scalars[2].toBool()) : none,
-          saved.wanted[2] ? gradient(a.mH(), grad, alpha, saved.scalars[3].toBool()) : none};
-}
-
-// What the formula reads. Each operand is for the other's gradient.
-struct Kept {
-  std::array<at::Tensor, 2> tensors;
-  c10::SymIntArrayRef bias_sizes;
-  std::array<c10::Scalar, 4> scalars;
-
-  explicit Kept(const Terms& terms)
-      : tensors{needs_grad(terms.b) ? terms.a : at::Tensor(),
-                needs_grad(terms.a) ? terms.b : at::Tensor()},
-        bias_sizes(terms.bias.defined() ? terms.bias.sym_sizes() : c10::SymIntArrayRef()),
-        scalars{terms.beta, terms.alpha, is_column_major(terms.a), is_column_major(terms.b)} {}
-};
-
-// Undefined if no term has a tangent.
-at::Tensor differential(const Terms& terms) {
-  const at::Tensor da = tangent(terms.a), db = tangent(terms.b), dbias = tangent(terms.bias);
-  at::Tensor sum;
-  if (dbias.defined()) {
-    // A copy, since the result's tangent may be changed in place.
-    sum = scaled(dbias, terms.beta)
-              .expand_symint({terms.a.sym_size(0), terms.a.sym_size(1), terms.b.sym_size(2)})
-              .clone();
-  }
-  if (da.defined()) {
-    sum = sum_of(sum, scaled_product(da, primal(terms.b), terms.alpha));
-  }
-  if (db.defined()) {
-    sum = sum_of(sum, scaled_product(primal(terms.a), db, terms.alpha));
-  }
-  return sum;
-}
-
-}  // namespace
-
-bool Terms::needs_grad() const {
-  return dispatch::needs_grad(bias) || dispatch::needs_grad(a) || dispatch::needs_grad(b);
-}
-
-void Terms::record(const char* node_name, const at::Tensor& result) const {
-  if (needs_grad()) {
-    const Kept kept(*this);
-    dispatch::record(node_name, formula, {bias, a, b}, result, kept.tensors, kept.bias_sizes,
-                     kept.scalars);
-  }
-  dispatch::set_tangent(result, differential(*this));
-}
-
-void Terms::record_in_place(const char* node_name, c10::function_ref<void()> change) const {
-  const at::Tensor changed_tangent = differential(*this);  // first: a or b may be the bias
-  if (needs_grad()) {
-    const Kept kept(*this);
-    dispatch::record_in_place(node_name, formula, {bias, a, b}, change, kept.tensors,
-                              kept.bias_sizes, kept.scalars);
-  } else {
-    change();
-  }
-  if (changed_tangent.defined()) {
-    const at::Tensor old = tangent(bias);
-    bias._set_fw_grad(old.defined() ? old.copy_(changed_tangent) : changed_tangent, /*level=*/0,
-                      /*is_inplace_op=*/true);
-  }
 }
 
 }  // namespace gems::ops::matmul

@@ -1,21 +1,15 @@
 // The derivatives of bmm and baddbmm. They are written with those operators, so every order works.
 #pragma once
 
-#include "dispatch/autograd.h"
+#include "dispatch/scaled_sum.h"
 
 namespace gems::ops::matmul {
 
-// beta * bias + alpha * a b. bmm's bias is undefined.
-struct Terms {
-  const at::Tensor &bias, &a, &b;
-  const c10::Scalar &beta, &alpha;
+extern const dispatch::Derivatives kDerivatives;
 
-  bool needs_grad() const;
-
-  // Gives `result` its place in the graph, and its tangent.
-  void record(const char* node_name, const at::Tensor& result) const;
-  // The same where `change` overwrites the bias with the result.
-  void record_in_place(const char* node_name, c10::function_ref<void()> change) const;
-};
+// beta times the sum of a 3-D `grad` over the dimensions along which a bias of `sizes` was
+// broadcast. The sum is scaled before it is rounded, since it may not fit 16 bits.
+at::Tensor bias_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,
+                         const c10::Scalar& beta);
 
 }  // namespace gems::ops::matmul

@@ -110,8 +110,14 @@ def multiply(x: tl.tuple, y: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def scale(x: tl.tuple, factor: Scalar) -> tl.tuple:
-    """A real factor leaves a complex value's parts apart, so that an infinite one makes no NaN."""
-    real = factor.real.to(x[0].dtype)
+    """A real factor leaves a complex value's parts apart, so that an infinite one makes no NaN.
+
+    A factor of integers is an int64 in the bits of its real part, which could not hold every value.
+    """
+    if x[0].dtype.is_int():
+        real = factor.real.to(tl.int64, bitcast=True).to(x[0].dtype)
+    else:
+        real = factor.real.to(x[0].dtype)
     if len(x) == 1:
         return (x[0] * real,)
     else:

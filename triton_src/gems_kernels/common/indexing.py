@@ -64,15 +64,12 @@ def locate(index: tl.tensor, dims: Dims) -> tl.tuple:
 
 
 def vector_hints(
-    rows: str, columns: str, rank: int, vector: int
+    rows: str, columns: str, rank: int, vector: int, tensors: tuple[int, ...] = (0,)
 ) -> tuple[dict[str, int], dict[str, int]]:
-    """A variant's `multiples` and `equal`, for vectors in the first tensor of two Dims."""
-    if vector == 1:
-        return {}, {}
-    innermost, *others = (
-        f"{dims}[{d}].strides[0]" for dims in (columns, rows) for d in range(rank)
-    )
-    return dict.fromkeys([f"{columns}[0].size", *others], vector), {innermost: 1}
+    """A variant's `multiples` and `equal`, for vectors along two Dims in each of `tensors`."""
+    multiples, equal = run_hints(columns, tensors, rank, vector)
+    strides = [f"{rows}[{d}].strides[{tensor}]" for d in range(rank) for tensor in tensors]
+    return multiples | dict.fromkeys(strides if vector > 1 else [], vector), equal
 
 
 def run_hints(

@@ -37,13 +37,14 @@ def deposit(
     partials: Partials,
     part: tl.tensor,
     index: tl.tensor,
+    RUN: tl.constexpr = 0,
 ) -> None:
     """Stores a program's sums: as one part of sums `index`, or as the result if it is the only."""
     if elements.present(partials.data):
         slots = part * partials.part_stride + index * partials.element_stride
-        elements.store(partials.data, slots, value, mask)
+        elements.store(partials.data, slots, value, mask, RUN)
     else:
-        elements.store(result, result_offsets, value, mask)
+        elements.store(result, result_offsets, value, mask, RUN)
 
 
 @triton.jit

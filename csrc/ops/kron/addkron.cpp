@@ -1,0 +1,162 @@
+// gems::addkron and gems::addkron_: checks, derivatives and registration.
+#include <ATen/ExpandUtils.h>
+#include <ATen/OpMathType.h>
+
+#include "dispatch/scalars.h"
+#include "dispatch/scaled_sum.h"
+#include "gems/gems.h"
+#include "ops/kron/forward.h"
+#include "ops/kron/kron.h"
+
+namespace gems::ops::kron {
+namespace {
+
+using at::Scalar;
+using at::Tensor;
+using dispatch::scaled;
+using dispatch::shape_of;
+using dispatch::Terms;
+
+at::ScalarType dtype_of(const Terms& terms) {
+  return promoted("gems::addkron",
+                  {terms.self.scalar_type(), terms.a.scalar_type(), terms.b.scalar_type()});
+}
+
+// Scaled before it is rounded, since the sum may not fit 16 bits.
+Tensor self_gradient(const Tensor& grad, c10::SymIntArrayRef sizes, const Scalar& beta) {
+  const int64_t missing = grad.dim() - std::ssize(sizes);
+  c10::DimVector summed;
+  for (int64_t d = 0; d < grad.dim(); ++d) {
+    if (d < missing || dispatch::is_single(sizes[d - missing])) {
+      summed.push_back(d);
+    }
+  }
+  const at::ScalarType wide = at::toOpMathType(grad.scalar_type());
+  return scaled(summed.empty() ? grad : grad.sum(summed, false, wide).reshape_symint(sizes), beta);
+}
+
+dispatch::Tensors formula(const dispatch::Tensors& grads, const dispatch::Saved& saved) {
+  dispatch::Tensors results(2);
+  if (saved.wanted[1] || saved.wanted[2]) {
+    // In place, the result may be of a narrower dtype than the factors.
+    const Tensor grad = grads[0].to(static_cast<at::ScalarType>(saved.scalars[2].toInt()));
+    results = gradients(grad, saved.for_input(2, 0), saved.for_input(1, 1), saved.sizes[1],
+                        saved.sizes[2], saved.scalars[1].conj());
+  }
+  results.insert(results.begin(),
+                 saved.wanted[0] ? self_gradient(grads[0], saved.sizes[0], saved.scalars[0].conj())
+                                 : Tensor());
+  return results;
+}
+
+std::array<Scalar, 2> note_dtype(const Terms& terms) {
+  return {static_cast<int64_t>(dtype_of(terms)), 0};
+}
+
+Tensor sum_differential(const Terms& terms) {
+  using dispatch::primal;
+  using dispatch::tangent;
+  const Tensor a = primal(terms.a), b = primal(terms.b), dself = tangent(terms.self);
+  const at::ScalarType dtype = dtype_of(terms);
+  Tensor sum = dself.defined() ? dself.to(dtype) : a.new_empty({}, dtype);
+  Scalar beta = dself.defined() ? terms.beta : 0;
+  bool is_formed = false;
+  for (const auto& [x, y] : {std::pair(tangent(terms.a), b), std::pair(a, tangent(terms.b))}) {
+    if (x.defined() && y.defined()) {
+      sum = gems::addkron(sum, x, y, std::exchange(beta, 1), terms.alpha);
+      is_formed = true;
+    }
+  }
+  const c10::SymDimVector sizes = product_sizes("gems::addkron", a.sym_sizes(), b.sym_sizes());
+  return is_formed ? sum : scaled(sum, beta).expand_symint(sizes).clone();
+}
+
+struct Addkron {
+  static constexpr const char* name = "gems::addkron";
+  static constexpr const char* node_name = "GemsAddkronBackward";
+  static constexpr const char* in_place_name = "gems::addkron_";
+  static constexpr bool casts_to_out = true;
+  static constexpr bool updates_self = true;
+  static constexpr dispatch::Derivatives derivatives{formula, note_dtype, sum_differential};
+
+  static dispatch::Result check_as(const char* op, const Tensor& self, const Tensor& a,
+                                   const Tensor& b, const Scalar& beta, const Scalar& alpha) {
+    const dispatch::Result result =
+        checked_result(op, product_sizes(op, a.sym_sizes(), b.sym_sizes()),
+                       promoted(op, {self.scalar_type(), a.scalar_type(), b.scalar_type()}));
+    TORCH_CHECK(at::is_expandable_to(self.sym_sizes(), c10::SymIntArrayRef(result.sizes)), op,
+                ": self, of shape ", shape_of(self), ", does not broadcast to the product's, ",
+                shape_of(result.sizes));
+    dispatch::check_coefficient(op, "beta", beta, result.dtype);
+    dispatch::check_coefficient(op, "alpha", alpha, result.dtype);
+    return result;
+  }
+
+  static dispatch::Result check(const Tensor& self, const Tensor& a, const Tensor& b,
+                                const Scalar& beta, const Scalar& alpha) {
+    return check_as(name, self, a, b, beta, alpha);
+  }
+
+  // fp32 adapters are merged into a 16-bit weight with no temporary.
+  static at::ScalarType stored_as(at::ScalarType dtype, const Tensor& out, const Tensor& self,
+                                  const Tensor&, const Tensor&, const Scalar&, const Scalar&) {
+    const at::ScalarType own = self.scalar_type();
+    return dtype == at::kFloat && c10::isReducedFloatingType(own) && out.scalar_type() == own
+               ? own
+               : dtype;
+  }
+
+  static constexpr auto run = multiply_add;
+
+  static Tensor on_aten(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,
+                        const Scalar& alpha) {
+    const at::ScalarType dtype = dtype_of({self, a, b, beta, alpha});
+    // Integers wrap, and a bool is whether the sum is not zero, so int64 serves them all.
+    const bool is_whole = c10::isIntegralType(dtype, /*includeBool=*/true);
+    const at::ScalarType wide = is_whole ? at::kLong : at::toOpMathType(dtype);
+    const auto times = [&](const Tensor& tensor, const Scalar& factor) {
+      return scaled(tensor, dtype == at::kBool ? Scalar(factor.toBool()) : factor);
+    };
+    const Tensor product = times(multiply_on_aten(a.to(dtype), b.to(dtype), wide), alpha);
+    const bool alone = dispatch::is_zero(beta, dtype);
+    return (alone ? product : product.add(times(self.to(dtype).to(wide), beta))).to(dtype);
+  }
+};
+
+using Sum = dispatch::ScaledSum<Addkron>;
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(gems, library) {
+  library.def(
+      "addkron(Tensor self, Tensor a, Tensor b, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+      {at::Tag::pt2_compliant_tag});
+  library.def(
+      "addkron.out(Tensor self, Tensor a, Tensor b, *, Scalar beta=1, Scalar alpha=1, "
+      "Tensor(a!) out) -> Tensor(a!)");
+  library.def(
+      "addkron_(Tensor(a!) self, Tensor a, Tensor b, *, Scalar beta=1, Scalar alpha=1) -> "
+      "Tensor(a!)");
+  Sum::register_kernels(library);
+}
+
+}  // namespace gems::ops::kron
+
+namespace gems {
+
+at::Tensor addkron(const at::Tensor& self, const at::Tensor& a, const at::Tensor& b,
+                   const at::Scalar& beta, const at::Scalar& alpha) {
+  return dispatch::Operator<ops::kron::Addkron>::call(self, a, b, beta, alpha);
+}
+
+at::Tensor& addkron_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& a,
+                        const at::Tensor& b, const at::Scalar& beta, const at::Scalar& alpha) {
+  return dispatch::Operator<ops::kron::Addkron>::call_out(out, self, a, b, beta, alpha);
+}
+
+at::Tensor& addkron_(at::Tensor& self, const at::Tensor& a, const at::Tensor& b,
+                     const at::Scalar& beta, const at::Scalar& alpha) {
+  return ops::kron::Sum::InPlace::handle().call(self, a, b, beta, alpha);
+}
+
+}  // namespace gems

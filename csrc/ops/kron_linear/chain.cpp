@@ -1,0 +1,160 @@
+#include "ops/kron_linear/chain.h"
+
+#include <c10/util/accumulate.h>
+
+#include <numeric>
+
+#include "dispatch/autocast.h"
+#include "gems/gems.h"
+#include "ops/matmul/gradient.h"
+
+namespace gems::ops::kron_linear {
+namespace {
+
+using at::Tensor;
+using c10::SymInt;
+using dispatch::is_single;
+
+// One factor's turn, at which the tokens are `outer` matrices of its width by `inner`.
+struct Step {
+  size_t factor;
+  SymInt outer, inner;
+
+  // The factor is on the right of one tall matrix, rather than on the left of many.
+  bool is_tall() const { return is_single(inner); }
+
+  Tensor matrices(const Tensor& tokens, const SymInt& width) const {
+    return is_tall() ? tokens.reshape_symint({1, outer, width})
+                     : tokens.reshape_symint({outer, width, inner});
+  }
+};
+
+// Going by this, from the least, takes the fewest multiplications: factors that shrink go first.
+double growth(const Tensor& factor) {
+  const auto rows = factor.sym_size(0).maybe_as_int(), columns = factor.sym_size(1).maybe_as_int();
+  return rows && columns ? 1.0 / std::max<int64_t>(*columns, 1) - 1.0 / std::max<int64_t>(*rows, 1)
+                         : 0;
+}
+
+// Of equals the first factor goes last, since only its product can take the bias.
+c10::SmallVector<Step, 4> schedule(const Tensor& input, at::TensorList factors) {
+  std::vector<size_t> order(factors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, [&](size_t x, size_t y) {
+    return std::pair(growth(factors[x]), y) < std::pair(growth(factors[y]), x);
+  });
+  c10::SymDimVector sizes{c10::multiply_integers(input.sym_sizes().slice(0, input.dim() - 1))};
+  for (const Tensor& factor : factors) {
+    sizes.push_back(factor.sym_size(1));
+  }
+  c10::SmallVector<Step, 4> steps;
+  for (const size_t k : order) {
+    const c10::SymIntArrayRef all = sizes;
+    steps.push_back(
+        {k, c10::multiply_integers(all.slice(0, k + 1)), c10::multiply_integers(all.slice(k + 2))});
+    sizes[k + 1] = factors[k].sym_size(0);
+  }
+  return steps;
+}
+
+Tensor apply(const Step& step, const Tensor& factor, const Tensor& tokens, Tensor bias = {},
+             const Tensor& out = {}) {
+  const SymInt rows = factor.sym_size(0), columns = factor.sym_size(1);
+  Tensor left = step.matrices(tokens, columns), right;
+  if (step.is_tall()) {
+    right = factor.t().unsqueeze(0);
+  } else {
+    right = std::exchange(left, factor.expand_symint({step.outer, rows, columns}));
+    if (bias.defined() && !is_single(bias.sym_numel())) {
+      bias = bias.reshape_symint({rows, step.inner});
+    }
+  }
+  if (!out.defined()) {
+    return bias.defined() ? gems::baddbmm(bias, left, right) : gems::bmm(left, right);
+  }
+  Tensor place = step.matrices(out, rows);
+  return bias.defined() ? gems::baddbmm_out(place, bias, left, right)
+                        : gems::bmm_out(place, left, right);
+}
+
+// The sum over `outer` and `inner` of the step's gradient times what the step was given.
+Tensor factor_gradient(const Step& step, c10::SymIntArrayRef sizes, const Tensor& grad,
+                       const Tensor& tokens) {
+  const Tensor left = step.matrices(grad, sizes[0]), right = step.matrices(tokens, sizes[1]).conj();
+  if (step.is_tall()) {
+    return gems::bmm(left.mT(), right).squeeze(0);
+  }
+  // A product sums over one of the two, and leaves a copy of the factor for each of the other.
+  // Summing over `inner` reads best, and its copies outgrow the tokens only where that is short.
+  const auto exceeds_inner = [&](const SymInt& size) {
+    return TORCH_GUARD_OR_FALSE(size.sym_gt(step.inner));
+  };
+  const bool over_outer =
+      exceeds_inner(step.outer) && exceeds_inner(sizes[0]) && exceeds_inner(sizes[1]);
+  const Tensor parts = over_outer ? gems::bmm(left.permute({2, 1, 0}), right.permute({2, 0, 1}))
+                                  : gems::bmm(left, right.mT());
+  return matmul::bias_gradient(parts, sizes, 1).to(grad.scalar_type());
+}
+
+}  // namespace
+
+Tensor chain(const Tensor& input, at::TensorList factors, const std::optional<Tensor>& bias,
+             const Tensor& out) {
+  const auto steps = schedule(input, factors);
+  const Tensor addend = bias.value_or(Tensor());
+  const bool takes_bias = steps.back().factor == 0;
+  Tensor tokens = input;
+  for (const Step& step : steps) {
+    const Tensor& factor = factors[step.factor];
+    tokens = &step == &steps.back()
+                 ? apply(step, factor, tokens, takes_bias ? addend : Tensor(), out)
+                 : apply(step, factor, tokens);
+  }
+  const bool adds = addend.defined() && !takes_bias;
+  if (out.defined()) {
+    return adds ? out.add_(addend) : out;
+  }
+  c10::SymDimVector sizes(input.sym_sizes());
+  sizes.back() = 1;
+  for (const Tensor& factor : factors) {
+    sizes.back() *= factor.sym_size(0);
+  }
+  tokens = tokens.reshape_symint(sizes);
+  return adds ? tokens.add(addend.to(tokens.scalar_type())) : tokens;
+}
+
+dispatch::Tensors chain_gradients(const Tensor& grad, const Tensor& input, at::TensorList factors,
+                                  c10::IntArrayRef wanted) {
+  const dispatch::KeepDtype despite_autocast(grad);
+  const auto steps = schedule(input, factors);
+  const auto is_wanted = [&](size_t operand) {
+    return std::ranges::find(wanted, static_cast<int64_t>(operand)) != wanted.end();
+  };
+  const auto has_wanted_factor = [&](const Step& step) { return is_wanted(1 + step.factor); };
+
+  // What each step was given is computed again, as far as a gradient reads it.
+  dispatch::Tensors given(steps.size());
+  given[0] = input;
+  for (size_t i = 1; std::any_of(steps.begin() + i, steps.end(), has_wanted_factor); ++i) {
+    given[i] = apply(steps[i - 1], factors[steps[i - 1].factor], given[i - 1]);
+  }
+  dispatch::Tensors found(1 + factors.size());
+  Tensor flowing = grad;
+  for (size_t i = steps.size(); i-- > 0;) {
+    const Tensor& factor = factors[steps[i].factor];
+    if (has_wanted_factor(steps[i])) {
+      found[1 + steps[i].factor] = factor_gradient(steps[i], factor.sym_sizes(), flowing, given[i]);
+    }
+    given[i].reset();
+    if (is_wanted(0) || std::any_of(steps.begin(), steps.begin() + i, has_wanted_factor)) {
+      flowing = apply(steps[i], factor.mH(), flowing);
+    }
+  }
+  dispatch::Tensors results;
+  for (const int64_t operand : wanted) {
+    results.push_back(operand ? found[operand] : flowing.reshape_symint(input.sym_sizes()));
+  }
+  return results;
+}
+
+}  // namespace gems::ops::kron_linear

@@ -1,0 +1,245 @@
+import itertools
+import math
+from functools import partial
+
+import pytest
+import torch
+
+from gems import _C
+from support import ARCH, compositions
+from support import tensors as t
+from support.compare import assert_close, assert_equal, assert_slices, exactly, with_gradients
+from support.contract import Contract, each
+from support.tensors import bf16, c64, f16, f32
+
+kron_linear = torch.ops.gems.kron_linear
+
+
+def shapes(lead, *factors, bias=True):
+    """Of the input, the factors and the bias."""
+    heights, widths = map(math.prod, zip(*factors, strict=True))
+    return (*lead, widths), *factors, *[(heights,)] * bias
+
+
+def flat(function, bias=True):
+    """As a function of tensors in the order of `shapes`."""
+    if bias:
+        return lambda x, *rest, **out: function(x, rest[:-1], rest[-1], **out)
+    return lambda x, *factors, **out: function(x, factors, **out)
+
+
+def check_exactly(inputs, bias=True):
+    """Values and gradients, for inputs whose every partial sum is exact."""
+    reference = partial(exactly, flat(compositions.kron_linear, bias))
+    assert_equal(
+        *(with_gradients(f, inputs, t.sparse) for f in (flat(kron_linear, bias), reference))
+    )
+
+
+def check_within_rounding(got, want):
+    """The steps round their results, so the error goes by the norm rather than by the element."""
+    for ours, theirs in zip(got, want, strict=True):
+        assert ours.shape == theirs.shape
+        assert (ours - theirs).norm() <= 2 * torch.finfo(ours.dtype).eps * theirs.norm()
+
+
+class TestKronLinear(Contract):
+    name = "kron_linear"
+    odd = shapes((3, 5), (5, 3), (3, 7))
+    aligned = shapes((9,), (4, 8), (24, 16))
+    large = shapes((300,), (16, 16), (32, 32))
+    long_sums = shapes((3000,), (2, 3), (4, 5))
+    op = staticmethod(flat(kron_linear))
+    products = (0, 1, 2)
+    reaches_cublas = False
+
+    @pytest.fixture
+    def must_launch(self, launches):
+        """But for the wide dtypes, whose larger products are cuBLAS's."""
+        yield
+        assert launches or self.reaches_cublas
+
+    @staticmethod
+    def oracle(*inputs):
+        function = flat(compositions.kron_linear)
+        is_cast = torch.is_autocast_enabled(inputs[0].device.type)
+        return function(*inputs) if is_cast else exactly(function, *inputs)
+
+    def inputs(self, shapes=None, dtype=f32, make=t.normal):
+        self.reaches_cublas |= dtype.itemsize > 4
+        return super().inputs(shapes, dtype, t.sparse if make is t.whole else make)
+
+    @each("dtype", [f16, f32, c64])
+    @each(
+        "factors",
+        [
+            [(5, 3)],
+            [(1, 1), (1, 1)],
+            [(2, 9), (8, 1)],
+            [(9, 2), (1, 8)],
+            [(12, 10), (2, 3)],
+            [(2, 3), (4, 2), (3, 5)],
+            [(3, 2), (1, 1), (2, 4), (2, 2)],
+        ],
+        ids=str,
+    )
+    def test_factors_and_leading_dimensions(self, factors, dtype):
+        for lead, bias in zip([(), (1,), (7,), (2, 1, 3)], itertools.cycle([True, False])):
+            check_exactly(self.inputs(shapes(lead, *factors, bias=bias), dtype, t.whole), bias)
+
+    @each("dtype", [f16, f32])
+    @each("shape", [(), (1,)])
+    def test_a_bias_of_one_element(self, shape, dtype):
+        for sizes in (self.odd, self.aligned):
+            check_exactly(self.inputs((*sizes[:-1], shape), dtype, t.whole))
+
+    @each("dtype", [f16, bf16])
+    @each(
+        "factors",
+        [((8, 8), (32, 32)), ((5, 7), (3, 9)), ((64, 64), (64, 64)), ((24, 40), (56, 72))]
+        + [((112, 112), (128, 128)), ((16, 16), (192, 192)), ((65, 3), (7, 127))],
+        ids=str,
+    )
+    def test_two_factors_that_fit_are_one_launch(self, factors, dtype, launches):
+        fits_anywhere = max(*factors[0], *factors[1]) <= 64
+        x, a, b, bias = self.inputs(shapes((5,), *factors), dtype, t.whole)
+        want = compositions.kron_linear_by_steps(x.double(), [a.double(), b.double()]) + bias
+        for layouts in itertools.product((t.embedded, t.transposed), repeat=2):
+            launches.clear()
+            assert_equal(kron_linear(x, [layouts[0](a), layouts[1](b)], bias), want.to(dtype))
+            if ARCH == 90 or fits_anywhere:
+                assert ["kron_linear" in symbol for symbol in launches] == [True]
+
+    @each("layout", t.LAYOUTS)
+    def test_16_bit_gradients_in_every_layout(self, layout):
+        inputs = self.inputs(self.aligned, f16, t.whole)
+        self.check_gradients(inputs, t.sparse, layout, assert_equal)
+        for which in self.operands:
+            self.check_gradients(t.changed(inputs, which, layout), t.sparse, check=assert_equal)
+
+    @each("dtype", [f16, f32])
+    def test_each_set_of_gradients(self, dtype):
+        for sizes in (self.aligned, shapes((5,), (2, 3), (4, 2), (3, 2))):
+            inputs = self.inputs(sizes, dtype, t.whole)
+            _, *want = with_gradients(self.oracle, inputs, t.sparse)
+            for chosen in itertools.product((False, True), repeat=len(inputs)):
+                leaves = [x.detach().requires_grad_(c) for x, c in zip(inputs, chosen, strict=True)]
+                if any(chosen):
+                    result = self.op(*leaves)
+                    torch.manual_seed(1)
+                    result.backward(t.sparse(*result.shape, dtype=dtype))
+                    got = [x.grad for x in leaves]
+                    assert_equal(*([*itertools.compress(x, chosen)] for x in (got, want)))
+
+    def test_the_factors_gradients_are_one_pass(self, launches):
+        check_exactly(self.inputs(shapes((70,), (16, 24), (40, 56)), bf16, t.whole))
+        assert sum("kron_linear_backward" in symbol for symbol in launches) == 1
+        assert not any("matmul" in symbol for symbol in launches)
+
+    @each("value", [math.nan, math.inf])
+    @each("dtype", [f16, bf16, f32])
+    def test_a_token_that_is_not_finite_spoils_no_other(self, dtype, value):
+        for sizes in (self.aligned, self.odd):
+            x, *others = self.inputs(sizes, dtype, t.whole)
+            x = x.flatten(0, -2)
+            want, others_than_3 = self.oracle(x, *others), torch.arange(len(x)) != 3
+            x[3, 5] = value
+            got = self.op(x, *others)
+            assert_equal(got[others_than_3], want[others_than_3])
+            assert not got[3].isfinite().any()
+
+    def test_only_the_inputs_are_saved(self):
+        inputs, saved = self.leaves()[0], []
+        with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda x: x):
+            self.op(*inputs)
+        assert [x.data_ptr() for x in saved] == [x.data_ptr() for x in inputs[:3]]
+
+    @pytest.mark.gpu
+    @each(
+        "dtype, tokens, factors",
+        [
+            (bf16, 2051, [(64, 64), (64, 64)]),
+            (f16, 700, [(112, 112), (128, 128)]),
+            (bf16, 1031, [(16, 16), (192, 192)]),
+            (bf16, 1031, [(8, 8), (1536, 384)]),
+            (f16, 5003, [(3, 5), (40, 24)]),
+            (bf16, 100, [(700, 600), (2, 3)]),
+            (f32, 16, [(64, 64)] * 3),
+        ],
+        ids=str,
+    )
+    def test_layers_whose_weight_is_too_large_to_build(self, dtype, tokens, factors):
+        x, *factors = self.inputs(shapes((tokens,), *factors, bias=False), dtype)
+        inputs = [x, *(factor / math.sqrt(factor.shape[1]) for factor in factors)]
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        got = with_gradients(flat(kron_linear, False), inputs)
+        assert torch.cuda.max_memory_allocated() - before < 12 * max(x.nbytes, got[0].nbytes)
+        reference = flat(compositions.kron_linear_by_steps, False)
+        want = with_gradients(lambda *x: reference(*(y.double() for y in x)), inputs)
+        if dtype == f32:
+            assert_close(got, [x.float() for x in want])
+        else:
+            check_within_rounding(got, want)
+
+    @pytest.mark.big
+    def test_more_than_2_to_the_32_elements(self):
+        x, (a, b) = t.whole(2**20 + 3, 4096, dtype=f16), t.sparse(2, 64, 64, dtype=f16)
+        weight = torch.kron(a, b).double()
+        result = kron_linear(x, [a, b])
+        assert_slices(result, lambda rows: (x[rows].double() @ weight.T).half(), assert_equal)
+
+    @pytest.mark.big
+    def test_tokens_more_than_2_to_the_31_elements_apart(self):
+        x, *others = self.inputs(shapes((3,), (4, 8), (24, 16)), f16, t.whole)
+        check_exactly([x.new_empty(3, 2**31 + 8)[:, :128].copy_(x), *others])
+
+
+@each("dtype", [f16, f32])
+@each("lead, factors", [((0,), [(2, 3)] * 2), ((3,), [(0, 3), (2, 2)]), ((3,), [(2, 3), (2, 0)])])
+def test_empty(lead, factors, dtype):
+    check_exactly([t.sparse(*shape, dtype=dtype) for shape in shapes(lead, *factors)])
+
+
+def test_on_the_cpu():
+    _C.set_hook(None)
+    inputs = [t.normal(*shape).cpu() for shape in TestKronLinear.odd]
+    functions = (flat(kron_linear), flat(compositions.kron_linear))
+    assert_close(*(with_gradients(f, inputs, torch.randn) for f in functions))
+
+
+@each(
+    "x, factors, bias, message",
+    [
+        ((2, 6), [], None, r"at least one factor for an input of shape \(2, 6\)"),
+        ((2, 6), [(2, 3), (2,)], None, r"2-D factors, got shapes \(2, 3\), \(2\)"),
+        ((2, 7), [(2, 3), (4, 2)], None, r"\(2, 7\) does not end in 6, .* \(2, 3\), \(4, 2\)"),
+        ((), [(2, 1)], None, r"a last dimension of 1, got shape \(\)"),
+        ((2, 6), [(2, 3), (4, 2)], (6,), r"a bias of shape \(8\) .* got \(6\)"),
+        ((2, 6), [(2, 3), (4, 2)], (2, 8), r"a bias of shape \(8\) .* got \(2, 8\)"),
+        ((2, 1), [(2**32, 1)] * 2, None, "too large for int64"),
+    ],
+)
+def test_bad_shapes(x, factors, bias, message):
+    like = t.normal().expand
+    with pytest.raises(RuntimeError, match=f"gems::kron_linear: .*{message}"):
+        kron_linear(like(x), [*map(like, factors)], bias and like(bias))
+
+
+def test_bad_dtypes():
+    x, factor = t.whole(2, 2), t.whole(2, 2)
+    with pytest.raises(RuntimeError, match="gems::kron_linear: .*Float input and a Half factor"):
+        kron_linear(x, [factor.half()])
+    with pytest.raises(RuntimeError, match="gems::kron_linear: .*Float input and a Double bias"):
+        kron_linear(x, [factor], x[0].double())
+    with pytest.raises(NotImplementedError, match="gems::kron_linear: .* dtype Long"):
+        kron_linear(x.long(), [factor.long()])
+
+
+def test_the_backward_checks_its_arguments():
+    backward, (x, factor) = torch.ops.gems._kron_linear_backward, t.normal(2, 3, 3)
+    with pytest.raises(RuntimeError, match=r"gradient of shape \(3, 3\), got .* \(2, 3\)"):
+        backward(x[:2], x, [factor], [1])
+    for wanted in ([], [2], [-1], [1, 1]):
+        with pytest.raises(RuntimeError, match="rising numbers of operands up to 1"):
+            backward(x, x, [factor], wanted)

@@ -1,0 +1,107 @@
+"""What kron_linear's kernels share: tiles of stacked tokens, and the factors that they keep.
+
+A token, seen as a matrix X of a's columns by b's, becomes a X b^T. A tile stacks the matrices of
+`group` tokens, so that a small `a` still fills the tensor cores: it is applied to them all as one
+block-diagonal matrix, the mixer. In a Batch of tokens, each token is one matrix.
+"""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+from aot.dtypes import VECTOR_BYTES, DType
+from aot.parameters import Batch, Index, Pointer
+from gems_kernels.common import elements
+
+
+@triton.jit
+def stack(height: Index, ROWS: tl.constexpr, GROUPS: tl.constexpr) -> tl.tuple:
+    """For each of a tile's rows: which token it belongs to, and which row of that it is.
+
+    Without GROUPS a tile has one token, and the rows past it are all said to be another's.
+    """
+    row = tl.arange(0, ROWS)
+    if GROUPS:
+        token = (row * (2**16 // height + 1)) >> 16  # exact while row * height < 2**16
+        return token, row - token * height
+    else:
+        return (row >= height).to(tl.int32), row
+
+
+@triton.jit
+def _diagonal(a: Pointer, strides: tl.tuple, stacks: tl.tuple, group: Index) -> tl.tensor:
+    row_token, i = stacks[0]
+    column_token, j = stacks[1]
+    inside = (row_token[:, None] == column_token[None, :]) & (row_token < group)[:, None]
+    offsets = i[:, None] * strides[0] + j[None, :] * strides[1]
+    return tl.load(elements.address(a, offsets, 1), inside, other=0)
+
+
+@triton.jit
+def mixer(a: Pointer, strides: tl.tuple, stacks: tl.tuple, group: Index) -> tl.tensor:
+    """`group` copies of `a` down the diagonal, read along whichever way it lies in memory."""
+    if strides[0] < strides[1]:
+        tile = _diagonal(a, (strides[1], strides[0]), (stacks[1], stacks[0]), group).T
+    else:
+        tile = _diagonal(a, strides, stacks, group)
+    return tile
+
+
+@triton.jit
+def _blocks(
+    b: tl.tuple, places: tl.tuple, sizes: tl.tuple, FLIP: tl.constexpr, VECTOR: tl.constexpr
+) -> tl.tuple:
+    tiles: tl.tuple = ()
+    for which in tl.static_range(len(places)):
+        line, run = places[which][FLIP][:, None], places[which][1 - FLIP][None, :]
+        pointers = elements.address(b[0], line * b[1] + run, 1 if VECTOR == 1 else 0)
+        tile = tl.load(pointers, (line < sizes[FLIP]) & (run < sizes[1 - FLIP]), other=0)
+        tiles += (tile.T if FLIP else tile,)
+    return tiles
+
+
+@triton.jit
+def blocks(
+    b: tl.tuple, by_columns: Index, places: tl.tuple, sizes: tl.tuple, VECTOR: tl.constexpr
+) -> tl.tuple:
+    """A tile for each (rows, columns) in `places`. `b` is a pointer and its lines' pitch."""
+    if by_columns != 0:
+        tiles = _blocks(b, places, sizes, 1, VECTOR)
+    else:
+        tiles = _blocks(b, places, sizes, 0, VECTOR)
+    return tiles
+
+
+@triton.jit
+def locate(
+    tokens: Batch, span: tl.tuple, frame: tl.tuple, start: tl.tensor, VECTOR: tl.constexpr
+) -> tl.tuple:
+    """The pointers and mask for a `span` of tokens, (first, count), from column `start` on.
+
+    `frame` is a `stack`, a block's lanes and the matrices' width. Blocks differ only in their
+    base, so that they share one set of offsets: a set for each would not fit the registers.
+    """
+    rows, lanes, width = frame
+    lines = rows[0] * tl.cast(tokens.batch_stride, tl.int32) + rows[1] * tokens.row_stride
+    offsets = lines[:, None] + (lanes * tokens.column_stride)[None, :]
+    base = tokens.data + span[0] * tokens.batch_stride + start * tokens.column_stride
+    inside = (rows[0] < span[1])[:, None] & (lanes < width - start)[None, :]
+    return elements.address(base, offsets, 1 if VECTOR == 1 else 0), inside
+
+
+@triton.jit
+def read(
+    tokens: Batch, span: tl.tuple, frame: tl.tuple, start: tl.tensor, VECTOR: tl.constexpr
+) -> tl.tensor:
+    pointers, inside = locate(tokens, span, frame, start, VECTOR)
+    return tl.load(pointers, inside, other=0)
+
+
+def vector_hints(dtype: DType, batches: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:
+    """A variant's `multiples` and `equal`, for vectors along the rows of tokens and b's lines."""
+    strides = [f"{name}.{which}_stride" for name in batches for which in ("batch", "row")]
+    pointers = ["b", *(f"{name}.data" for name in batches)]
+    multiples = dict.fromkeys([*strides, "b_pitch", "b_rows", "b_columns"], dtype.vector)
+    units = {f"{name}.column_stride": 1 for name in batches}
+    return multiples | dict.fromkeys(pointers, VECTOR_BYTES), units
