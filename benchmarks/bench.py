@@ -6,9 +6,11 @@ import argparse
 import multiprocessing
 import os
 import sys
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 import torch._inductor.config
@@ -22,6 +24,8 @@ from benchmarks.workloads import Function, Row
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-12}
 DEFAULT_TOLERANCE = 2e-5
 
+Number = TypeVar("Number", int, float)
+
 
 def check(row: Row, ours: object, theirs: object) -> None:
     results = [x if isinstance(x, tuple) else (x,) for x in (ours, theirs)]
@@ -32,32 +36,42 @@ def check(row: Row, ours: object, theirs: object) -> None:
             sys.exit(f"{row}: gems differs from PyTorch by {error / size:.1e} of the result's norm")
 
 
-def compiled(row: Row) -> Function:
-    torch.compiler.reset()
-    eager = row.eager
+def compiled(row: Row, rival: int) -> Function:
+    eager = row.rivals[rival]
     return torch.compile(lambda *inputs: eager(*inputs), dynamic=False, fullgraph=True)
 
 
-def fill_compile_cache(job: tuple[Row, bool]) -> None:
-    row, backward = job
+def fill_compile_cache(job: tuple[Row, bool, int]) -> None:
+    row, backward, rival = job
     torch._inductor.config.compile_threads = 1
+    torch.compiler.reset()
+    function = compiled(row, rival)
     if backward:
-        timing.with_gradients(
-            compiled(row), row.make(), row.differentiated, row.result.make("cuda")
-        )
+        timing.with_gradients(function, row.make(), row.differentiated, row.result.make("cuda"))
     else:
-        compiled(row)(*row.make())
+        function(*row.make())
     torch.cuda.empty_cache()
 
 
 def measure(row: Row, backward: bool, timer: timing.DeviceTimer, compile: bool) -> Measurement:
+    """Where a contender has several forms, each of its figures is the best of theirs."""
     rotation = timing.Rotation(row, backward)
-    functions = {"gems": row.ours, "eager": row.eager}
+    forms = {"gems": [row.ours], "eager": row.rivals}
     if compile and row.listed:
-        functions["compile"] = compiled(row)
-    calls = {name: rotation.calls(function, backward) for name, function in functions.items()}
-    check(row, calls["gems"][0](), calls["eager"][0]())
-    first_calls = {name: each[0] for name, each in calls.items()}
+        torch.compiler.reset()
+        forms["compile"] = [compiled(row, rival) for rival in range(len(row.rivals))]
+    calls = {
+        (name, i): rotation.calls(function, backward)
+        for name, functions in forms.items()
+        for i, function in enumerate(functions)
+    }
+    check(row, *(rotation.sample(function, backward) for function in (row.ours, row.eager)))
+
+    def best(figures: Mapping[tuple[str, int], Number]) -> dict[str, Number]:
+        return {name: min(x for key, x in figures.items() if key[0] == name) for name in forms}
+
+    device = {key: round(timer(each), 2) for key, each in calls.items()}
+    wall = timing.wall_times({key: each[0] for key, each in calls.items()})
     return Measurement(
         op=row.op,
         name=row.name,
@@ -66,9 +80,9 @@ def measure(row: Row, backward: bool, timer: timing.DeviceTimer, compile: bool) 
         bytes=row.bytes(backward),
         operations=row.operations(backward),
         result_bytes=row.result.bytes,
-        extra_bytes=timing.extra_memory(calls["gems"][0]),
-        device_us={name: round(timer(each), 2) for name, each in calls.items()},
-        wall_us={name: round(time, 2) for name, time in timing.wall_times(first_calls).items()},
+        extra_bytes=best({key: timing.extra_memory(each[0]) for key, each in calls.items()}),
+        device_us=best(device),
+        wall_us=best({key: round(time, 2) for key, time in wall.items()}),
     )
 
 
@@ -86,7 +100,9 @@ def main() -> None:
         print("filling torch.compile's cache", flush=True)
         workers = min(len(os.sched_getaffinity(0)), 12)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(fill_compile_cache, [job for job in jobs if job[0].listed]))
+            listed = [(row, backward) for row, backward in jobs if row.listed]
+            forms = [(*job, rival) for job in listed for rival in range(len(job[0].rivals))]
+            list(pool.map(fill_compile_cache, forms))
 
     timer = timing.DeviceTimer()
     limits = report.Limits(round(timing.fill_rate(timer)), round(timing.matrix_rate(timer)))

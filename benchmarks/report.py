@@ -19,7 +19,7 @@ class Measurement:
     bytes: int  # the least that the call must move
     operations: int  # of matrix products, as in bf16
     result_bytes: int
-    extra_bytes: int  # gems' peak allocation beyond its results
+    extra_bytes: dict[str, int]  # the peak allocation beyond the results
     device_us: dict[str, float]
     wall_us: dict[str, float]
 
@@ -49,15 +49,16 @@ def _columns(times: Mapping[str, float]) -> str:
 
 _NAMES = "".join(f"{name:>8}" for name in CONTENDERS)
 HEADER = (
-    f"{'':48}{'device time, us':>24}{'':14}{'wall time, us':>24}{'extra':>8}\n"
-    f"{'':48}{_NAMES}{'gain':>7}{'limit':>7}{_NAMES}{'MiB':>8}"
+    f"{'':48}{'device time, us':>24}{'':14}{'wall time, us':>24}{'extra memory, MiB':>24}\n"
+    f"{'':48}{_NAMES}{'gain':>7}{'limit':>7}{_NAMES}{_NAMES}"
 )
 
 
 def line(result: Measurement, limits: Limits) -> str:
     label = f"{result.op}/{result.name}{' +backward' if result.backward else ''}"
     device = f"{_columns(result.device_us)}{result.speed_up():7.2f}{limits.share(result):7.0%}"
-    return f"{label:48}{device}{_columns(result.wall_us)}{result.extra_bytes / 2**20:8.1f}"
+    extra = {name: size / 2**20 for name, size in result.extra_bytes.items()}
+    return f"{label:48}{device}{_columns(result.wall_us)}{_columns(extra)}"
 
 
 def summary(results: Sequence[Measurement]) -> str:
@@ -73,7 +74,7 @@ def summary(results: Sequence[Measurement]) -> str:
         worst = min(group, key=Measurement.speed_up)
         label = f"{op}{' +backward' if backward else ''}"
         lines.append(
-            f"  {label:19}{means}; lowest of all rows {worst.speed_up():.2f} ({worst.name})"
+            f"  {label:23}{means}; lowest of all rows {worst.speed_up():.2f} ({worst.name})"
         )
     return "\n".join(lines)
 

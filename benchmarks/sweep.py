@@ -40,7 +40,7 @@ def forced(symbol: str, programs_per_sm: int = 0) -> Iterator[None]:
 def backward_steps(
     row: Row, inputs: Sequence[torch.Tensor], grad: torch.Tensor
 ) -> dict[str, timing.Call]:
-    """The calls of a backward pass, by name. mv's are an outer and an mv, which have rows."""
+    """The calls of a backward pass, by name. mv's and bkron's are operators that have rows."""
     ops = torch.ops.gems
     a, b = inputs[-2:]
     if row.op in ("kron", "outer"):
@@ -48,7 +48,10 @@ def backward_steps(
         return {"backward": partial(ops._kron_backward, grad, a, b, a.shape, b.shape)}
     if row.op == "gather":
         return {"backward": partial(ops.gather_backward, grad, a, row.kwargs["dim"], b, False)}
-    if row.op == "mv":
+    if row.op == "kron_linear":
+        wanted = list(range(1, len(inputs)))
+        return {"backward": partial(ops._kron_linear_backward, grad, inputs[0], inputs[1:], wanted)}
+    if row.op in ("mv", "bkron"):
         return {}
     # A column-major operand's gradient is computed as its transpose.
     first = (b, grad.mT) if a.stride(1) == 1 else (grad, b.mT)
@@ -74,18 +77,20 @@ def jobs(row: Row) -> dict[str, list[timing.Call]]:
 def sweep(
     calls: Sequence[timing.Call], timer: timing.DeviceTimer, splits: Sequence[int]
 ) -> list[Trial]:
-    """The plan's choice, then every other distinct launch."""
-    (planned, *_) = _C.rehearse(calls[0])
-    trials = [Trial(planned.symbol, planned.grid, 0, timer(calls))]
+    """The plan's choice, then every other distinct list of launches."""
+    planned = _C.rehearse(calls[0])
+    trials = [Trial(planned[0].symbol, planned[0].grid, 0, timer(calls))]
+    seen = [[(x.symbol, x.grid) for x in planned]]
     for symbol in _C.symbols():
         for programs_per_sm in (0, *splits):
             with forced(symbol, programs_per_sm):
-                (launch, *_) = _C.rehearse(calls[0])
-                if launch.symbol != symbol:
+                launches = [(x.symbol, x.grid) for x in _C.rehearse(calls[0])]
+                if symbol not in dict(launches):
                     break
-                if any((symbol, launch.grid) == (t.symbol, t.grid) for t in trials):
+                if launches in seen:
                     continue
-                trials.append(Trial(symbol, launch.grid, programs_per_sm, timer(calls)))
+                seen.append(launches)
+                trials.append(Trial(symbol, dict(launches)[symbol], programs_per_sm, timer(calls)))
             if trials[-1].device_us > HOPELESS * min(trial.device_us for trial in trials):
                 break
     return trials

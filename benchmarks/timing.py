@@ -7,12 +7,14 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 import torch
 
 from benchmarks.workloads import Function, Row
 
 Call = Callable[[], object]
+Key = TypeVar("Key")
 
 ROTATION_BYTES = 512 * 2**20  # over eight times the largest L2 cache among the supported GPUs
 MAX_INPUT_BYTES = 4 * 2**30  # for rows that read little of a large input
@@ -35,9 +37,17 @@ class Rotation:
         affordable = MAX_INPUT_BYTES // sum(operand.bytes for operand in row.inputs)
         enough = math.ceil(ROTATION_BYTES / row.bytes(False))
         count, result = max(min(enough, affordable, MAX_CALLS), MIN_CALLS), row.result
-        self.wanted = row.differentiated
+        self.wanted, self.in_place = row.differentiated, row.op.endswith("_")
         self.inputs = [row.make() for _ in range(count)]
         self.grads = [result.make("cuda") for _ in range(count)] if backward else []
+
+    def sample(self, function: Function, backward: bool) -> object:
+        """The first call's results, from a copy of the first input, which the call may change."""
+        first, *others = self.inputs[0]
+        inputs = [first.clone() if self.in_place else first, *others]
+        if backward:
+            return with_gradients(function, inputs, self.wanted, self.grads[0])
+        return function(*inputs)
 
     def calls(self, function: Function, backward: bool) -> list[Call]:
         if not backward:
@@ -80,7 +90,7 @@ class DeviceTimer:
         return 1000 * median / len(results)
 
 
-def wall_times(calls: Mapping[str, Call], seconds: float = 0.05) -> dict[str, float]:
+def wall_times(calls: Mapping[Key, Call], seconds: float = 0.05) -> dict[Key, float]:
     """Microseconds a call in a Python loop, the GPU's work included: the median of many batches.
 
     The calls take turns, since the host's speed drifts by more than they differ.

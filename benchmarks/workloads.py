@@ -2,7 +2,7 @@
 
 workloads.jsonl has one call a line. `inputs` are the tensor arguments in schema order, of the
 row's `dtype` unless they name their own, and contiguous unless they give `strides` in elements.
-`kwargs` are the other arguments. An index's `values` are `random`, `repeated` (one random value
+`kron_linear`'s are the input and then the factors. `kwargs` are the other arguments. An index's `values` are `random`, `repeated` (one random value
 stored along the whole last dimension) or `band` (clamp(row - column + size // 2), so that many
 collide). `backward` rows are also timed with their gradients.
 """
@@ -10,6 +10,7 @@ collide). `backward` rows are also timed with their gradients.
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import math
 import re
@@ -22,6 +23,7 @@ from typing import Any
 import torch
 
 import gems  # noqa: F401 (registers the operators)
+from benchmarks.compositions import COMPOSITIONS
 
 Function = Callable[..., torch.Tensor]
 
@@ -97,11 +99,19 @@ class Row:
 
     @property
     def ours(self) -> Function:
-        return self._bound(getattr(torch.ops.gems, self.op))
+        op = getattr(torch.ops.gems, self.op)
+        if self.op == "kron_linear":
+            return lambda input, *factors: op(input, factors)
+        return self._bound(op)
+
+    @property
+    def rivals(self) -> list[Function]:
+        """PyTorch's operator, or else the ways to compose one."""
+        return [self._bound(x) for x in COMPOSITIONS.get(self.op) or [getattr(torch, self.op)]]
 
     @property
     def eager(self) -> Function:
-        return self._bound(getattr(torch, self.op))
+        return self.rivals[0]
 
     def make(self, device: str = "cuda") -> list[torch.Tensor]:
         if self.op == "gather":
@@ -130,15 +140,28 @@ class Row:
         if self.op == "gather":
             forward, reread = min(sizes[0], result) + sizes[1] + result, sizes[1]
         else:
-            forward, reread = sum(sizes) + result, sum(sizes[-2:])
+            forward = sum(sizes) + result
+            reread = sum(sizes if self.op == "kron_linear" else sizes[-2:])
         return forward + (result + reread + gradients if backward else 0)
 
     def operations(self, backward: bool) -> int:
         """Of matrix products, in bf16. One in fp32 counts as the six that it takes there."""
-        if self.op not in ("bmm", "baddbmm"):
+        if self.op == "kron_linear":
+            source, *factors = (x.shape for x in self.inputs)
+            count = 2 * min(_multiplications(source, x) for x in itertools.permutations(factors))
+        elif self.op in ("bmm", "baddbmm"):
+            count = 2 * math.prod(self.result.shape) * self.inputs[-1].shape[1]
+        else:
             return 0
-        count = 2 * math.prod(self.result.shape) * self.inputs[-1].shape[1]
         return count * (6 if self.result.dtype == torch.float32 else 1) * (3 if backward else 1)
+
+
+def _multiplications(source: tuple[int, ...], factors: tuple[tuple[int, ...], ...]) -> int:
+    """To apply the factors in this order."""
+    elements, count = math.prod(source), 0
+    for rows, columns in factors:
+        count, elements = count + elements * rows, elements // columns * rows
+    return count
 
 
 def _tiny(op: str, *shapes: tuple[int, ...]) -> Row:
@@ -181,7 +204,12 @@ def _odd(row: Row) -> Row:
         shape = tuple(size - 1 if size % 2 == 0 and size > 2 else size for size in operand.shape)
         return operand if shape == operand.shape else operand.resized(shape)
 
-    return replace(row, name=f"{row.name}+odd", inputs=tuple(map(shrink, row.inputs)), listed=False)
+    first, *others = map(shrink, row.inputs)
+    if row.op == "kron_linear":
+        first = first.resized((first.shape[0], math.prod(x.shape[1] for x in others)))
+    elif row.op == "addkron_":
+        first = first.resized(tuple(map(math.prod, zip(*(x.shape for x in others), strict=True))))
+    return replace(row, name=f"{row.name}+odd", inputs=(first, *others), listed=False)
 
 
 def _flipped(row: Row) -> Row:

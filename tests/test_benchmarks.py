@@ -4,7 +4,8 @@ import json
 import pytest
 import torch
 
-from benchmarks import bench, cases, report, survey, workloads
+from benchmarks import bench, cases, report, scaling, survey, workloads
+from gems import _C
 from support.processes import python
 
 
@@ -31,6 +32,20 @@ def test_rows():
     assert [str(row) for row in workloads.select("^mv/host")] == ["mv/host-cost"]
 
 
+def test_the_rivals_compute_what_gems_does():
+    for row in workloads.select("kron_linear/one-token-3072|addkron_/lokr-3072|gates"):
+        inputs = [x.to(torch.promote_types(x.dtype, torch.float64)) for x in row.make("cpu")]
+        _C.set_hook(None)
+        want = row.ours(inputs[0].clone(), *inputs[1:])
+        for rival in row.rivals:
+            torch.testing.assert_close(rival(inputs[0].clone(), *inputs[1:]), want)
+
+
+def test_an_enlarged_row_has_ten_times_the_result():
+    for row in workloads.select():
+        assert scaling.enlarged(row).result.bytes == 10 * row.result.bytes, row
+
+
 @pytest.mark.parametrize("error", [1e-2, float("nan")])
 def test_a_wrong_result_stops_the_benchmark(error):
     right = torch.ones(100)
@@ -42,7 +57,7 @@ def test_a_wrong_result_stops_the_benchmark(error):
 def test_means_are_of_the_listed_rows():
     def row(name, listed, ours):
         return report.Measurement(
-            "mv", name, listed, False, 1, 0, 1, 0, {"gems": ours, "eager": 8}, {}
+            "mv", name, listed, False, 1, 0, 1, {}, {"gems": ours, "eager": 8}, {}
         )
 
     text = report.summary([row("a", True, 4), row("b", True, 1), row("c", False, 16)])

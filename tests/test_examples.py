@@ -1,4 +1,4 @@
-"""Small versions of the examples, which run other people's code under gems.enable()."""
+"""Small versions of the examples. Two run other people's code under gems.enable()."""
 
 import importlib
 
@@ -18,6 +18,15 @@ def test_loss_and_gradients_match(example, library, kernel, launches, capsys):
     output = capsys.readouterr().out
     assert "loss: match" in output and "gradients: match" in output and "peak, MiB" in output
     assert any(symbol.startswith(kernel) for symbol in launches)
+
+
+def test_a_lokr_layer_is_trained_and_merged(launches, capsys):
+    importlib.import_module("lokr_layer").main(["--small"])
+    *_, theirs, ours = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert float(ours[-1]) == pytest.approx(float(theirs[-1]), abs=2e-4)
+    assert {"gems_kron_linear_backward", "add"} <= {
+        "add" if symbol.endswith("add") else symbol.partition("_bf16")[0] for symbol in launches
+    }
 
 
 @pytest.mark.parametrize("losses", [(1.001, 1.002, 1.0, 1.0), (1.1, 1.1, 1.0, 1.001)])
