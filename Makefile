@@ -7,12 +7,13 @@ PYTHON := $(VENV)/bin/python
 SETUP := $(VENV)/ready-torch$(TORCH)
 endif
 
-RUN := PYTHONPATH=python$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON)
+WITH_GEMS := PYTHONPATH=python$${PYTHONPATH:+:$$PYTHONPATH}
+RUN := $(WITH_GEMS) $(PYTHON)
 CXX_SOURCES := $(shell find benchmarks csrc examples tests -name '*.cpp' -o -name '*.h')
 
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test test-ampere build wheel bench cold-start call-cost survey sweep lint format clean
+.PHONY: demo test test-ampere sanitize mutants build wheel bench scaling cold-start call-cost survey sweep lint format clean
 
 demo: build
 	$(RUN) examples/lokr.py
@@ -23,10 +24,22 @@ test: build
 	$(RUN) $(PYTEST) $(ARGS)
 
 # On Hopper: the kernels' tests, with Ampere's plans and its PTX assembled for this GPU.
-KERNEL_TESTS := kron outer mv bmm baddbmm gather gather_bounds variants plans streams vmap
+KERNEL_TESTS := kron bkron addkron kron_linear outer mv bmm baddbmm gather gather_bounds variants properties plans streams vmap
 test-ampere: $(SETUP)
 	GEMS_ARCHS=8.0 _GEMS_AMPERE_ON_HOPPER=ON $(PYTHON) setup.py --quiet build --build-lib build/ampere
 	PYTHONPATH=$(CURDIR)/build/ampere $(PYTHON) $(PYTEST) $(KERNEL_TESTS:%=tests/test_%.py) $(ARGS)
+
+# Every variant under compute-sanitizer. The caching allocator would hide the ends of tensors.
+TOOLS ?= memcheck racecheck initcheck
+sanitize: export PYTORCH_NO_CUDA_MEMORY_CACHING = 1
+sanitize: build
+	for tool in $(TOOLS); do \
+	  $(WITH_GEMS) compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
+	    $(PYTHON) $(PYTEST) tests/test_variants.py -k sanitizer $(ARGS) || exit; \
+	done
+
+mutants: $(SETUP)
+	$(PYTHON) tests/mutants.py
 
 build: $(SETUP)
 	$(PYTHON) setup.py --quiet build_ext --inplace
@@ -37,6 +50,9 @@ wheel: $(SETUP)
 
 bench: build
 	$(RUN) -m benchmarks.bench --json build/bench.json $(ARGS)
+
+scaling: build
+	$(RUN) -m benchmarks.scaling $(ARGS)
 
 cold-start: build
 	$(RUN) -m benchmarks.cold_start --json build/cold-start.json $(ARGS)

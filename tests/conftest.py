@@ -26,8 +26,19 @@ def pytest_report_header():
     return f"gems {gems.__version__} from {gems.__path__[0]}, on {where}"
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="with no GPU, run the slow tests too")
+    parser.addoption("--cases", type=int, help="how many random cases the property tests draw")
+    parser.addoption("--seed", type=int, default=0, help="of the property tests")
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist and -m read the marks
+def pytest_collection_modifyitems(config, items):
     for item in items:
+        if item.get_closest_marker("thorough") and not (ON_GPU or config.option.thorough):
+            item.add_marker(pytest.mark.skip(reason="needs a GPU or --thorough"))
+        if item.get_closest_marker("spacious") and ON_GPU:
+            item.add_marker(pytest.mark.big)
         if item.get_closest_marker("big"):
             item.add_marker(pytest.mark.gpu)
             item.add_marker(pytest.mark.xdist_group("big"))
@@ -49,7 +60,8 @@ def arch():
 def launches(arch):
     """The symbols launched so far."""
     torch.manual_seed(0)
-    if ON_GPU:  # NaN in the cached blocks gives an unwritten result away
+    # NaN in the cached blocks gives an unwritten result away.
+    if ON_GPU and not os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING"):
         torch.cuda.empty_cache()
         [torch.full((n,), 255, dtype=torch.uint8, device="cuda") for n in [2**20] * 8 + [2**26]]
     yield watch(arch)

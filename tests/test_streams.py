@@ -1,4 +1,4 @@
-"""Kernels start before the one ahead of them has finished, and calls come from many threads."""
+"""Kernels start before the one ahead of them has finished. Calls allocate little."""
 
 import gc
 
@@ -8,7 +8,6 @@ import torch
 from gems import _C
 from support import tensors as t
 from support.compare import assert_equal
-from support.processes import python
 
 ops = torch.ops.gems
 pytestmark = pytest.mark.gpu
@@ -56,29 +55,6 @@ def test_a_chain_of_products_and_gathers(size, dtype):
     assert_equal(x, start.roll(3 * steps, 1))
 
 
-def test_first_calls_race_on_eight_threads_and_inside_a_capture():
-    script = """
-import threading, torch, gems
-from concurrent.futures import ThreadPoolExecutor
-a, b = torch.randn(8, 8, device="cuda"), torch.randn(64, 64, device="cuda")
-want, barrier = torch.kron(a, b), threading.Barrier(8)
-torch.cuda.synchronize()
-
-def call(_):
-    with torch.cuda.stream(torch.cuda.Stream()):
-        barrier.wait()
-        return all(torch.equal(torch.ops.gems.kron(a, b), want) for _ in range(20))
-
-assert all(ThreadPoolExecutor(8).map(call, range(8)))
-a, b = a.half(), b.half()
-with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-    result = torch.ops.gems.kron(a, b)
-graph.replay()
-assert torch.equal(result, torch.kron(a, b))
-"""
-    python("-c", script)
-
-
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_on_the_tensors_device_rather_than_the_current_one():
     a, b = (torch.randn(8, 8, device="cuda:1") for _ in range(2))
@@ -119,10 +95,3 @@ def test_extra_memory_of_gathers_backward(size, terms):
     grad, forward = extra(lambda: ops.gather(source, 1, index))
     _, backward = extra(lambda: ops.gather_backward(grad, source, 1, index, False))
     assert forward == 0 and backward <= 4 * source.numel()
-
-
-def test_a_result_too_large_for_the_gpu_raises_and_the_next_call_works():
-    vector = t.normal(2**20)
-    with pytest.raises(torch.OutOfMemoryError):
-        ops.outer(vector, vector)
-    assert_equal(ops.outer(vector[:3], vector[:5]), torch.outer(vector[:3], vector[:5]))

@@ -1,0 +1,70 @@
+"""Checks that the tests can fail. Breaks a copy of the project in one way at a time, and expects
+the tests that need no GPU to catch it. Run it with `make mutants`.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+COPY = ROOT / "build" / "mutants"
+KERNELS = "triton_src/gems_kernels"
+
+# What is broken, in which file, the text and its replacement, and the tests that are run.
+MUTANTS = [
+    ("a store's mask", f"{KERNELS}/kron.py",
+     "inside = (i < x_count) & (j < y_count)", "inside = (i < x_count) & (j <= y_count)", "kron_tiled"),
+    ("a load's mask", f"{KERNELS}/common/stacks.py",
+     "(lanes < width - start)", "(lanes < width)", "kron_linear"),
+    ("a stride in a kernel", f"{KERNELS}/mv.py",
+     "+ k * vector_stride", "+ k", "test_mv"),
+    ("a stride in a plan", "csrc/ops/kron/plan_forward.cpp",
+     "steps * outermost.factor_strides[y]", "outermost.factor_strides[y]", "kron_flat or bkron"),
+    ("the guard on alignment", "triton_src/aot/codegen.py",
+     "% {variant.multiples[leaf.name]} == 0", "% {max(variant.multiples[leaf.name] // 2, 1)} == 0", "past_its_alignment"),
+    ("the guard on 32-bit offsets", "triton_src/aot/codegen.py",
+     "args.{leaf.span[0]} < {NARROW_LIMIT}", "args.{leaf.span[0]} < {4 * NARROW_LIMIT}", "32_bits"),
+]  # fmt: skip
+
+
+def run_tests(selection):
+    """pytest's summary of its first failure, or None if all passed."""
+    options = f"--thorough --exitfirst --tb=no -q -k '{selection}'"
+    command = ["make", "-C", COPY, "test", f"PYTHON={sys.executable}", f"ARGS={options}"]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GEMS_ARCHS": "9.0"}
+    environment.setdefault("GEMS_CUBIN_CACHE", str(COPY / "cubins"))
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    failures = [line for line in done.stdout.splitlines() if line.startswith("FAILED tests/")]
+    if done.returncode and not failures:
+        sys.exit(f"the copy did not build or run:\n{done.stdout}{done.stderr}")
+    return failures[0] if failures else None
+
+
+def refresh_copy():
+    """Files that have not changed keep their times, so that only a mutant's part is rebuilt."""
+    listing = ["git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, text=True).splitlines():
+        source, copy = ROOT / name, COPY / name
+        if not copy.exists() or copy.read_bytes() != source.read_bytes():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, copy)
+
+
+def main():
+    survivors = 0
+    for what, file, old, new, selection in MUTANTS:
+        refresh_copy()
+        text = (COPY / file).read_text()
+        if text.count(old) != 1:
+            sys.exit(f"{file} has {text.count(old)} of {old!r}, where one was expected")
+        (COPY / file).write_text(text.replace(old, new))
+        failure = run_tests(selection)
+        survivors += failure is None
+        print(f"{what}: {failure or 'NOT CAUGHT'}", flush=True)
+    sys.exit(survivors > 0)
+
+
+if __name__ == "__main__":
+    main()
