@@ -18,7 +18,7 @@ import torch._inductor.config
 import gems
 from benchmarks import report, timing, workloads
 from benchmarks.report import Measurement
-from benchmarks.workloads import Function, Row
+from benchmarks.rows import Function, Row
 
 # Of the error's norm over the result's. PyTorch rounds each 16-bit product before it sums them.
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-12}

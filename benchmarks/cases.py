@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from benchmarks.workloads import Operand, Row
+from benchmarks.rows import Operand, Row
 
 MAX_BYTES = 512 * 2**20
 MAX_OPERATIONS = 4 * 10**11
@@ -38,10 +38,8 @@ class _Drawer:
         return count // multiple * multiple
 
     def _operand(self, *shape: int, by_columns: float = 0) -> Operand:
-        if self._random.random() >= by_columns:
-            return Operand(shape, self._dtype)
-        batch_strides = [math.prod(shape[1:])] * (len(shape) - 2)
-        return Operand(shape, self._dtype, (*batch_strides, 1, shape[-2]))
+        operand = Operand(shape, self._dtype)
+        return operand.flipped() if self._random.random() < by_columns else operand
 
     def kron(self) -> Row:
         rank = self._random.choice([1, 2, 2, 2, 2, 3, 4])
@@ -85,15 +83,10 @@ class _Drawer:
         return Row("gather", "", (self._operand(*shape), index), backward=True, kwargs={"dim": dim})
 
 
-def _affordable(row: Row) -> bool:
-    memory = sum(x.bytes for x in (*row.inputs, row.result))
-    return memory <= MAX_BYTES and row.operations(backward=False) <= MAX_OPERATIONS
-
-
 def draw(op: str, seed: int) -> Iterator[Row]:
     """Calls of one operator, without end."""
     source = random.Random(f"{op} {seed}")
     make: Callable[[_Drawer], Row] = getattr(_Drawer, op)
     while True:
-        if _affordable(row := make(_Drawer(source))):
+        if (row := make(_Drawer(source))).fits(MAX_BYTES, MAX_OPERATIONS):
             yield row

@@ -25,7 +25,7 @@ def _matmuls(order: Callable[[range], Iterable[int]], x: Tensor, *factors: Tenso
 
 
 def _add_built(weight: Tensor, a: Tensor, b: Tensor, alpha: float) -> Tensor:
-    return weight.add_(torch.kron(a, b), alpha=alpha)
+    return weight.add_(torch.kron(a.contiguous(), b.contiguous()), alpha=alpha)
 
 
 def _add_broadcast(weight: Tensor, a: Tensor, b: Tensor, alpha: float) -> Tensor:

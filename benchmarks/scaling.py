@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from benchmarks import timing, workloads
-from benchmarks.workloads import Row
+from benchmarks.rows import Row
 
 TIMES = 10
 

@@ -14,7 +14,7 @@ import torch
 
 import gems
 from benchmarks import bench, cases, timing
-from benchmarks.workloads import Row
+from benchmarks.rows import Row
 
 OPERATORS = ("kron", "outer", "mv", "bmm", "baddbmm", "gather")
 SLOWER = 0.9
@@ -32,14 +32,6 @@ class Finding:
     @property
     def speed_up(self) -> float:
         return self.eager_us / self.gems_us
-
-
-def describe(row: Row) -> str:
-    tensors = (
-        f"{x.dtype}{list(x.shape)}{f'/{list(x.strides)}' if x.strides else ''}" for x in row.inputs
-    )
-    others = (f"{name}={value}" for name, value in row.kwargs.items())
-    return " ".join((*tensors, *others)).replace("torch.", "")
 
 
 def route(row: Row, inputs: Sequence[torch.Tensor], direct: bool) -> str:
@@ -60,7 +52,7 @@ def measure(row: Row, timer: timing.DeviceTimer, direct: bool) -> Iterator[Findi
             taken = route(row, rotation.inputs[0], direct).splitlines()[0]
         if not backward and torch.get_float32_matmul_precision() == "highest":
             bench.check(row, got, want)
-        yield Finding(row.op, describe(row), backward, taken, gems_us, eager_us)
+        yield Finding(row.op, row.arguments, backward, taken, gems_us, eager_us)
 
 
 def summary(findings: Sequence[Finding]) -> str:

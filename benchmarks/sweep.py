@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import timing, workloads
-from benchmarks.workloads import Row
+from benchmarks.rows import Row
 from gems import _C
 
 # A variant this many times slower than the best so far is not tried with other splits.

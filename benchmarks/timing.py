@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import torch
 
-from benchmarks.workloads import Function, Row
+from benchmarks.rows import Function, Row
 
 Call = Callable[[], object]
 Key = TypeVar("Key")
