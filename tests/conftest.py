@@ -38,7 +38,7 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("thorough") and not (ON_GPU or config.option.thorough):
             item.add_marker(pytest.mark.skip(reason="needs a GPU or --thorough"))
         if item.get_closest_marker("spacious") and ON_GPU:
-            item.add_marker(pytest.mark.big)
+            item.add_marker(pytest.mark.xdist_group("spacious"))
         if item.get_closest_marker("big"):
             item.add_marker(pytest.mark.gpu)
             item.add_marker(pytest.mark.xdist_group("big"))
@@ -57,12 +57,13 @@ def arch():
 
 
 @pytest.fixture(autouse=True)
-def launches(arch):
+def launches(arch, request):
     """The symbols launched so far."""
     torch.manual_seed(0)
     # NaN in the cached blocks gives an unwritten result away.
     if ON_GPU and not os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING"):
-        torch.cuda.empty_cache()
+        if not request.node.get_closest_marker("spacious"):  # those reuse their large blocks
+            torch.cuda.empty_cache()
         [torch.full((n,), 255, dtype=torch.uint8, device="cuda") for n in [2**20] * 8 + [2**26]]
     yield watch(arch)
     gems.disable()

@@ -15,7 +15,8 @@ KERNELS = "triton_src/gems_kernels"
 # What is broken, in which file, the text and its replacement, and the tests that are run.
 MUTANTS = [
     ("a store's mask", f"{KERNELS}/kron.py",
-     "inside = (i < x_count) & (j < y_count)", "inside = (i < x_count) & (j <= y_count)", "kron_tiled"),
+     "inside = (i < x_count) & (j < y_count)", "inside = (i < x_count) & (j <= y_count)",
+     "kron_tiled"),
     ("a load's mask", f"{KERNELS}/common/stacks.py",
      "(lanes < width - start)", "(lanes < width)", "kron_linear"),
     ("a stride in a kernel", f"{KERNELS}/mv.py",
@@ -23,7 +24,8 @@ MUTANTS = [
     ("a stride in a plan", "csrc/ops/kron/plan_forward.cpp",
      "steps * outermost.factor_strides[y]", "outermost.factor_strides[y]", "kron_flat or bkron"),
     ("the guard on alignment", "triton_src/aot/codegen.py",
-     "% {variant.multiples[leaf.name]} == 0", "% {max(variant.multiples[leaf.name] // 2, 1)} == 0", "past_its_alignment"),
+     "% {variant.multiples[leaf.name]} == 0", "% {max(variant.multiples[leaf.name] // 2, 1)} == 0",
+     "past_its_alignment"),
     ("the guard on 32-bit offsets", "triton_src/aot/codegen.py",
      "args.{leaf.span[0]} < {NARROW_LIMIT}", "args.{leaf.span[0]} < {4 * NARROW_LIMIT}", "32_bits"),
 ]  # fmt: skip

@@ -3,6 +3,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch.func import jvp, vjp, vmap
 
 from support import compositions
 from support import tensors as t
@@ -101,6 +102,20 @@ class TestAddkron(Contract):
         function = partial(addkron, beta=2**-10, alpha=2**-10)
         _, *gradients = with_gradients(function, inputs, partial(t.full, 1024))
         assert [x.item() for x in gradients[:2]] == [1024, 1024]
+
+    def test_transforms_scale_before_they_round(self):
+        """300 * 300 would overflow fp16."""
+        weight, a, b = (t.full(300, 2, 1, 1, dtype=f16) for _ in range(3))
+        function, want = partial(addkron, beta=0, alpha=0.01), t.full(900, 2, 1, 1, dtype=f16)
+
+        def pull_back(grad, b):
+            return vjp(lambda x: function(weight[0], x, b), a[0])[1](grad)[0]
+
+        assert_equal(vmap(function)(weight, a, b), want)
+        assert_equal(vmap(partial(addkron_, beta=0, alpha=0.01))(weight.clone(), a, b), want)
+        assert_equal(vmap(pull_back)(weight, b), want)
+        assert_equal(jvp(lambda x: function(weight[0], x, b[0]), (a[0],), (a[0],))[1], want[0])
+        assert_equal(vjp(lambda x: pull_back(x, b[0]), weight[0])[1](a[0])[0], want[0])
 
     @each("layout", t.WRITABLE)
     @each("dtypes", [(f32, f32), (bf16, bf16), (bf16, f32), (f16, f32), (f32, f16), (f32, f64)])

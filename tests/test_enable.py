@@ -19,7 +19,7 @@ from support.operators import (
     differentiable,
     each_routed,
     inputs,
-    public,
+    routed,
     step,
 )
 from support.processes import ROOT, python
@@ -41,7 +41,7 @@ def test_every_form_is_routed(name, launches):
     want, out = THEIRS[name](*arguments), t.junk(0)
     forms = [
         THEIRS[name],
-        public(torch.Tensor)[name],
+        routed(torch.Tensor)[name],
         lambda *x: THEIRS[name](*x, out=out),
         torch.inference_mode()(lambda *x: THEIRS[name](*(y.clone() for y in x))),
     ]

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 
+import gems
 from gems import _C
 from support import ARCH, compositions
 from support import tensors as t
@@ -96,8 +97,15 @@ class TestKronLinear(Contract):
     @each("dtype", [f16, bf16])
     @each(
         "factors",
-        [((8, 8), (32, 32)), ((5, 7), (3, 9)), ((64, 64), (64, 64)), ((24, 40), (56, 72))]
-        + [((112, 112), (128, 128)), ((16, 16), (192, 192)), ((65, 3), (7, 127))],
+        [
+            ((8, 8), (32, 32)),
+            ((5, 7), (3, 9)),
+            ((64, 64), (64, 64)),
+            ((24, 40), (56, 72)),
+            ((112, 112), (128, 128)),
+            ((16, 16), (192, 192)),
+            ((65, 3), (7, 127)),
+        ],
         ids=str,
     )
     def test_two_factors_that_fit_are_one_launch(self, factors, dtype, launches):
@@ -201,6 +209,17 @@ def test_empty(lead, factors, dtype):
     check_exactly([t.sparse(*shape, dtype=dtype) for shape in shapes(lead, *factors)])
 
 
+@each("empty", [(0, 3), (2, 0)])
+@each("order", [1, -1])
+def test_an_empty_weight_has_no_place_for_a_factors_nan(empty, order):
+    sizes = shapes((3,), *[empty, (4, 2)][::order])
+    x, *factors, bias = (t.sparse(*shape) for shape in sizes)
+    inputs = [x, *(factor * math.nan for factor in factors), bias]
+    result, *gradients, _ = with_gradients(flat(kron_linear), inputs)
+    assert_equal(result, bias.expand(3, -1))
+    assert not any(gradient.any() for gradient in gradients)
+
+
 def test_on_the_cpu():
     _C.set_hook(None)
     inputs = [t.normal(*shape).cpu() for shape in TestKronLinear.odd]
@@ -228,12 +247,26 @@ def test_bad_shapes(x, factors, bias, message):
 
 def test_bad_dtypes():
     x, factor = t.whole(2, 2), t.whole(2, 2)
-    with pytest.raises(RuntimeError, match="gems::kron_linear: .*Float input and a Half factor"):
+    with pytest.raises(RuntimeError, match=r"gems::kron_linear: .*Float input and a Half factor"):
         kron_linear(x, [factor.half()])
-    with pytest.raises(RuntimeError, match="gems::kron_linear: .*Float input and a Double bias"):
+    with pytest.raises(RuntimeError, match=r"gems::kron_linear: .*Float input and a Double bias"):
         kron_linear(x, [factor], x[0].double())
-    with pytest.raises(NotImplementedError, match="gems::kron_linear: .* dtype Long"):
+    with pytest.raises(NotImplementedError, match=r"gems::kron_linear: .* dtype Long"):
         kron_linear(x.long(), [factor.long()])
+
+
+@each("dtype", [c64, t.i64, t.f64])
+def test_bad_dtypes_under_vmap(dtype):
+    x, a, b, bias = (t.whole(*shape) for shape in shapes((3,), (2, 2), (8, 3)))
+    with pytest.raises(RuntimeError, match=r"gems::kron_linear: expected one dtype, .* bias"):
+        torch.vmap(lambda a: kron_linear(x, [a, b], bias.to(dtype)))(a[None])
+
+
+def test_a_parameter_list_of_factors_compiles():
+    x, *factors = (t.whole(*shape) for shape in shapes((3,), (2, 2), (8, 3), bias=False))
+    held = torch.nn.ParameterList(factors)
+    compiled = torch.compile(lambda x: gems.kron_linear(x, held), backend="eager", fullgraph=True)
+    assert_equal(compiled(x), compositions.kron_linear(x, factors))
 
 
 def test_the_backward_checks_its_arguments():

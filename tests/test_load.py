@@ -47,7 +47,7 @@ def test_a_result_too_large_raises_and_the_next_call_works(name, n):
 @pytest.mark.gpu
 def test_eight_threads_on_their_own_streams_race_on_first_calls():
     script = """
-import threading, torch, gems
+import itertools, threading, torch, gems
 from concurrent.futures import ThreadPoolExecutor
 from support.compare import assert_equal
 from support.operators import OURS, THEIRS, inputs
@@ -56,7 +56,7 @@ def whole(name, dtype, grow):
     return [x.sign().to(dtype) if x.is_floating_point() else x for x in inputs(name, grow=grow)]
 
 # Each thread has values of its own, and all meet before each kernel's first call.
-calls = [(name, dtype, grow) for name in OURS for dtype in (torch.float16, torch.float32) for grow in (0, 4)]
+calls = list(itertools.product(OURS, (torch.float16, torch.float32), (0, 4)))
 work = [[(name, whole(name, *rest)) for name, *rest in calls] for _ in range(8)]
 barrier = threading.Barrier(8, timeout=60)
 torch.cuda.synchronize()

@@ -31,7 +31,7 @@ def empty(*shape, dtype=t.bf16):
         ("kron", (3, 3), (1001, 1001), "kron_tiled_bf16_4x512_scalar,"),
         ("kron", (256, 256), (128, 128), "kron_tiled_bf16_16x256_wide,"),
         ("outer", (4096,), (1024,), "kron_tiled_bf16_16x256,"),
-        ("outer", (64,), (32,), "kron_tiled_bf16_128x32,"),
+        ("outer", (64,), (32,), "kron_tiled_bf16_64x32,"),
         ("outer", (4095,), (1023,), "kron_flat_bf16,"),
         ("mv", (4096, 4096), (4096,), "mv_bf16_rows_1x4096,"),
         ("mv", (4095, 4095), (4095,), "mv_bf16_rows_4x512_scalar,"),

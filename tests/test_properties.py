@@ -19,7 +19,6 @@ from support.symbols import dtypes_of
 
 SHARDS = 32
 CASES = 2000 if ON_GPU else 250
-SUM_ERROR = 16  # in units of the accumulator's epsilon, times the sum of the terms' sizes
 KERNELS = {"bmm": "matmul", "baddbmm": "matmul", "gather": ("gather", "scatter"), "mv": "mv"}
 
 
@@ -54,15 +53,15 @@ def differentiate(function, inputs, wanted, grad):
     return result.detach(), *gradients
 
 
-def assert_within(got, want, size, dtype, roundings, what):
-    """`size` is the sum of the sizes of each value's terms, and `dtype` that of the call."""
+def assert_within(got, want, size, terms, dtype, roundings, what):
+    """Each value is a sum of `terms` terms, whose sizes add up to `size`. `dtype` is the call's."""
     want = want if got.is_complex() else want.real
     assert got.shape == want.shape, what
-    own, computed = torch.finfo(got.dtype), torch.finfo(torch.promote_types(dtype, t.f32))
-    bound = max(own.eps, torch.finfo(dtype).eps) * want.abs() + SUM_ERROR * computed.eps * size
-    # An earlier rounding may underflow. So may an atomic addition, which only gather's gradient has.
-    bound += (roundings - 1) * torch.finfo(dtype).eps * size + own.tiny + torch.finfo(dtype).tiny
-    bound += 256 * torch.finfo(dtype).tiny * (roundings > 1)
+    own, step = torch.finfo(got.dtype), torch.finfo(dtype)
+    # A sum of n like terms may be off by n / 2 epsilons. Other sums are far nearer.
+    summing = (16 + terms / 8) * torch.finfo(torch.promote_types(dtype, t.f32)).eps
+    bound = max(own.eps, step.eps) * want.abs() + (summing + (roundings - 1) * step.eps) * size
+    bound += own.tiny + step.tiny * (256 if roundings > 1 else 1)  # for what underflows
     rounded, got = want.to(got.dtype), got.resolve_conj().resolve_neg()
     good = (got == rounded) | (got.isnan() & want.isnan())
     good |= ((got.to(want.dtype) - want).abs() <= bound) & want.isfinite()
@@ -123,13 +122,17 @@ def check(seed):
 
     results = differentiate(ours, call.inputs, wanted, grad)
     wants = differentiate(theirs, wide, wanted, widened(grad, dtype))
-    positive = partial(call.theirs, **{name: abs(x) for name, x in call.scalars.items()})
-    sizes = differentiate(positive, [*map(sizes_of, wide)], wanted, sizes_of(widened(grad, dtype)))
-    assert_within(got, want, sizes[0], dtype, max(call.roundings, 1), "the result")
-    for what, *values in zip(["the tracked result", *wanted], results, wants, sizes, strict=True):
-        assert_within(
-            *values, dtype, max(call.roundings, 1), f"gradient {what}".removeprefix("gradient the ")
-        )
+    given = [*wide, widened(grad, dtype)]
+
+    def totals(measure, scalars):
+        *inputs, cotangent = map(measure, given)
+        return differentiate(partial(call.theirs, **scalars), inputs, wanted, cotangent)
+
+    sizes = totals(sizes_of, {name: abs(x) for name, x in call.scalars.items()})
+    terms = totals(lambda x: torch.ones_like(x.real), {})
+    names = ["the result", *(f"the gradient of input {i}" for i in wanted)]
+    for what, *values in zip(names, (got, *results[1:]), wants, sizes, terms, strict=True):
+        assert_within(*values, dtype, max(call.roundings, 1), what)
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

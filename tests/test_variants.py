@@ -5,9 +5,11 @@ by the interpreter against the variant's hints, and on a GPU by its result or a 
 """
 
 import functools
+import re
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map
 
 from gems import _C
 from support import ARCH, placings
@@ -20,6 +22,10 @@ each = pytest.mark.parametrize
 each_variant = each("symbol", _C.symbols(ARCH))
 
 
+def beside(call):
+    return lambda result: result.to(call.inputs[0].device)
+
+
 def check(symbol, call, place):
     """False, with nothing run, where the variant does not take the call."""
     inputs, want = [place(x) for x in call.inputs], functools.cache(lambda: expected(call))
@@ -30,15 +36,18 @@ def check(symbol, call, place):
 
     if not call.has_out:
         if taken := takes():
-            assert_equal(call.ours(*inputs), want())
+            assert_equal(tree_map(beside(call), call.ours(*inputs)), want())
         return taken
-    for place_out in dict.fromkeys([place, placings.dense]):
+    for place_out in dict.fromkeys([place, place if place is placings.bare else placings.dense]):
         poison = t.junk(*want().shape, dtype=want().dtype)
-        # Left unwritten, a bare result lets a sanitizer see whether the kernel reads it or skips any.
-        out = torch.empty_like(poison) if place is placings.bare else place_out(poison)
+        out = place_out(poison)
+        # Left unwritten, a result shows initcheck any element that is skipped. But that tool
+        # cannot see the copy engine's stores.
+        if place is placings.bare and not re.search("tma|strips", symbol):
+            out = torch.empty_like(out)
         if takes(out=out):
             call.ours(*inputs, out=out)
-            assert_equal(out, want())
+            assert_equal(beside(call)(out), want())
             if place_out not in (placings.bare, placings.far, placings.too_far):
                 assert_equal(t.storage(out), t.storage(place_out(want().contiguous())))
             return True
@@ -75,8 +84,9 @@ def test_on_both_sides_of_the_limit_of_32_bits(symbol, launches):
 
 @pytest.mark.gpu
 @each_variant
-def test_for_a_sanitizer(symbol, launches):
-    """`make sanitize` runs this."""
+def test_for_a_sanitizer(symbol, launches, monkeypatch):
+    """`make sanitize` runs this. PyTorch's part is on the CPU, out of the sanitizer's way."""
+    monkeypatch.setattr(t, "DEVICE", "cpu")
     assert run(symbol, placings.bare) and symbol in launches
 
 

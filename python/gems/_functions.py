@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -60,7 +60,7 @@ def addkron_(
 
 def kron_linear(
     input: Tensor,
-    factors: Sequence[Tensor],
+    factors: Iterable[Tensor],
     bias: Tensor | None = None,
     *,
     out: Tensor | None = None,
@@ -71,9 +71,9 @@ def kron_linear(
     of the factors' widths, and the result's is the product of their heights.
     """
     result: Tensor = (
-        _ops.kron_linear.default(input, factors, bias)
+        _ops.kron_linear.default(input, list(factors), bias)
         if out is None
-        else _ops.kron_linear.out(input, factors, bias, out=out)
+        else _ops.kron_linear.out(input, list(factors), bias, out=out)
     )
     return result
 

@@ -5,6 +5,7 @@ They are in Python because functorch's C++ headers need a library that torch doe
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 _ops = torch.ops.gems
+_SIXTEEN_BITS = (torch.float16, torch.bfloat16)
 
 
 class _Operand(NamedTuple):
@@ -97,12 +99,17 @@ def _kron(count: int, a: _Operand, b: _Operand) -> tuple[Tensor, int]:
     return _ops.bkron(left, right).view(count, *sizes), 0
 
 
+def _promoted(*operands: _Operand) -> torch.dtype:
+    return functools.reduce(torch.promote_types, (x.value.dtype for x in operands))
+
+
 def _sum_terms(count: int, addend: _Operand, a: _Operand, b: _Operand) -> tuple[Tensor, ...]:
-    """addkron's tensors. Where both factors are mapped, their product is formed first."""
+    """addkron's tensors. Where both factors are mapped, their product is formed first, unrounded."""
     rank = max(a.rank, b.rank)
     a, b, own = a.with_rank(rank), b.with_rank(rank), addend.with_rank(rank).value
     if a.mapped and b.mapped:
-        wide = _Operand(a.value.to(torch.promote_types(own.dtype, a.value.dtype)), True)
+        dtype = _promoted(addend, a, b)
+        wide = _Operand(a.value.to(torch.float32 if dtype in _SIXTEEN_BITS else dtype), True)
         product, _ = _kron(count, wide, b)
         return own, product, product.new_ones(())
     return own, a.value if b.mapped else a.expanded(count), b.value
@@ -110,7 +117,7 @@ def _sum_terms(count: int, addend: _Operand, a: _Operand, b: _Operand) -> tuple[
 
 @_rule(_ops.addkron.default)
 def _addkron(count: int, *terms: _Operand, **scalars: complex) -> tuple[Tensor, int]:
-    return _ops.addkron(*_sum_terms(count, *terms), **scalars), 0
+    return _ops.addkron(*_sum_terms(count, *terms), **scalars).to(_promoted(*terms)), 0
 
 
 @_rule(_ops.addkron_.default)
@@ -148,8 +155,7 @@ def _kron_backward(
         lead = count if grad.mapped or other.mapped else 1
         own = [lead, *[1] * (grad.rank - len(sizes)), *sizes]
         if other.mapped:
-            found = _ops._bkron_gradient(grad.expanded(count), factor, own, 1, first)
-            found = found if alpha == 1 else found * alpha
+            found = _ops._bkron_gradient(grad.expanded(count), factor, own, 1, first, alpha)
         elif first:  # the samples are one larger factor's first dimension
             found, _ = _ops._kron_backward(grad.value, None, factor, own, factor.shape, alpha=alpha)
         else:

@@ -139,7 +139,7 @@ def _on_one_mesh(tensors: Sequence[Any]) -> tuple[DeviceMesh, list[Any]]:
     ]
 
 
-def _local(tensor: DTensor | None, placements: Sequence[Placement]) -> Any:
+def _local(tensor: Any, placements: Sequence[Placement]) -> Any:
     if tensor is None:
         return None
     return tensor.detach().redistribute(tensor.device_mesh, placements).to_local()

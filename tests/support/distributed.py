@@ -2,7 +2,9 @@
 
 import copy
 import faulthandler
+import itertools
 import sys
+from functools import partial
 
 import torch
 import torch.distributed as dist
@@ -151,6 +153,11 @@ def sharded_tensors(mesh, launches):
     )
     got = step(OURS["kron"], "kron", [distribute(a, 0, mesh), distribute(b, 1, mesh)])
     assert_close([whole(x) for x in got], step(torch.kron, "kron", [a, b]))
+    # bkron's gradient reads its factors as they were sharded before the forward pass.
+    arguments = [torch.randn(3, 2, 2), torch.randn(3, 2, 4)]
+    for dims in itertools.product((WHOLE, 0, 1, 2), repeat=2):
+        got = step(OURS["bkron"], "bkron", [*map(partial(distribute, mesh=mesh), arguments, dims)])
+        assert_close([x.full_tensor() for x in got], step(THEIRS["bkron"], "bkron", arguments))
 
 
 def run(rank, job, store):

@@ -9,7 +9,7 @@ import mmap
 import torch
 
 from aot.declaration import NARROW_LIMIT
-from support import ON_GPU
+from support import DEVICE, ON_GPU
 from support import tensors as t
 
 LINE_BYTES = 128
@@ -69,7 +69,7 @@ def unaligned(x, order):
 @placing
 def bare(x, order):
     """An allocation of exactly its size, so that a sanitizer sees any access outside it."""
-    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
+    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x).to(DEVICE)
 
 
 def stretched(x, order, span):

@@ -208,7 +208,10 @@ class Drawer:
             return ops.kron_linear(x, rest[:count], *rest[count:], **out)
 
         def theirs(x, *rest):
-            return sum(rest[count:], compositions.kron_linear_by_steps(x, rest[:count]))
+            by_steps = (
+                compositions.kron_linear_by_steps if height * width else compositions.kron_linear
+            )
+            return sum(rest[count:], by_steps(x, rest[:count]))
 
         return Call("kron_linear", ours, theirs, inputs, {}, roundings=count + 1)
 

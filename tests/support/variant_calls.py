@@ -48,7 +48,7 @@ def kron_shapes(symbol):
         shapes.append(((2, 3, 2, 3), (3, 2, 2, 16)))
     if re.search("rank6|general", symbol):
         shapes.append(((2,) * 6, (2,) * 6))
-    return shapes + on_gpu(((37, 19), (45, 208)), ((131, 9), (33, 67)))
+    return shapes + on_gpu(((5, 19), (9, 208)), ((31, 9), (13, 67)))
 
 
 def kron(symbol):
@@ -82,7 +82,7 @@ def kron_backward(symbol):
 
 
 def layers(symbol):
-    """(tokens, a, b): factors that fill the tile, then ones that leave parts of it and of a group."""
+    """Factors that fill the tile, then ones that leave parts of it and of a group."""
     dtype, _ = dtypes_of(symbol)
     rows, columns, slab = tile_of(symbol)
     less = 5 if "scalar" in symbol else 8
@@ -91,7 +91,7 @@ def layers(symbol):
         (2, (rows, rows), (slab, columns)),
         (7, (11, 19), (slab - less + more, columns - less)),
     ]
-    sizes += on_gpu((4001, (rows // 4, 7), (slab - less, columns)))
+    sizes += on_gpu((1501, (rows // 2, 3), (16, 8)))  # so many that the pipeline wraps around
     for number, (tokens, a, b) in enumerate(sizes):
         x, grad = (t.sparse(tokens, a[d] * b[d], dtype=dtype) for d in (1, 0))
         # With one entry a row, every sum is small enough for bf16.
@@ -105,6 +105,7 @@ def kron_linear(symbol):
             lambda x, a, b, bias, out: ops.kron_linear(x, [a, b], bias, out=out),
             lambda x, a, b, bias: compositions.kron_linear_by_steps(x, [a, b]) + bias,
             (*inputs, grad[0]),
+            programs_per_sm=1,
         )
 
 
@@ -114,12 +115,12 @@ def kron_linear_backward(symbol):
 
     for inputs in layers(symbol):
         ours = lambda grad, x, *factors: ops._kron_linear_backward(grad, x, factors, [1, 2])  # noqa: E731
-        yield Call(ours, theirs, inputs, has_out=False)
+        yield Call(ours, theirs, inputs, has_out=False, programs_per_sm=1)
 
 
 def mv(symbol):
     dtype, _ = dtypes_of(symbol)
-    sizes = [(24, 1040), (37, 301), *on_gpu((3000, 9000), (2999, 9001))]
+    sizes = [(24, 1040), (37, 301), *on_gpu((1032, 520), (71, 9001))]
     for rows, columns in [(1, 20_000)] if "sum" in symbol else sizes:
         matrix, vector = t.whole(rows, columns, dtype=dtype), t.whole(columns, dtype=dtype)
         inputs = by_columns(matrix) if "columns" in symbol else matrix, vector
@@ -133,9 +134,12 @@ def product_sizes(symbol):
         return [(70, 3, 5, 4)] if "tiny" in symbol else [(2, 67, 35, 65)]
     m, n, k = tile_of(symbol)
     depth = k - 8 if "strips" in symbol else k + 8
-    # On a GPU a persistent program takes several tiles, and the pipeline wraps around.
-    deep = k if "strips" in symbol else 9 * k + 8
-    larger = on_gpu((50, 5 * m + 8, deep, 2 * n + 8), (3, 2 * m + 1, 5 * k + 3, 2 * n - 1))
+    # On a GPU the pipeline wraps around, and a persistent program takes several tiles.
+    if "strips" in symbol:
+        larger = on_gpu((3, 4 * m + 8, k, 8), (270, 4 * m + 8, 8, 8))
+    else:
+        larger = on_gpu((1, m, 6 * k + 8, n), (1, m - 1, 6 * k + 3, n - 1))
+        larger += on_gpu((600, 8, k + 8, 8)) if "tma" in symbol else []
     return [(2, m + 8, depth, n + 8), (2, m + 3, depth - 5, n + 1), *larger]
 
 
@@ -154,9 +158,9 @@ def matmul(symbol):
         a, b = operands(batches, rows, depth, columns)
         biases = [(batches, 1, columns), (batches, rows, columns)]
         biases = biases[::-1] if symbol.endswith("bias") else biases
-        for shape in biases if ON_GPU else [biases[rows % 2]]:
-            yield Call(ours, theirs, (t.whole(*shape, dtype=dtype), a, b))
-        if ON_GPU:
+        yield Call(ours, theirs, (t.whole(*biases[rows % 2], dtype=dtype), a, b))
+        if ON_GPU and batches == 2:
+            yield Call(ours, theirs, (t.whole(*biases[1 - rows % 2], dtype=dtype), a, b))
             yield Call(ops.bmm, torch.bmm, (a, b))
     if splits_its_depth(symbol):
         inputs = t.whole(2, 16, 24, dtype=dtype), *operands(2, 16, 1000, 24)

@@ -85,8 +85,6 @@ def kron_tiled(
     if program < prefetchers:
         _prefetch(x, x_span, program, COMPLEX)
         _prefetch(y, y_span, program, COMPLEX)
-    if is_short != 0:
-        stream.admit_next(DEPENDENT_LAUNCH)
     batch = tl.program_id(1).to(x_count.dtype) * (2 if COMPLEX else 1)  # pointers are to parts
     out, x, y = (
         out + batch * out_batch_stride,
@@ -99,6 +97,8 @@ def kron_tiled(
     row_offsets, x_offsets, addend_rows = indexing.locate(i, x_dims)
     column_offsets, y_offsets, addend_columns = indexing.locate(j, y_dims)
     inside = (i < x_count) & (j < y_count)
+    if ADDS or is_short != 0:  # what follows one merge of an adapter is usually the next
+        stream.admit_next(DEPENDENT_LAUNCH)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     if ADDS:
         addends = _addend(addend, addend_rows + addend_columns, inside, COMPLEX, VECTOR)
@@ -218,6 +218,7 @@ def _tiled(
         multiples=multiples | {"out_batch_stride": vector, "y_count": vector},
         equal=equal,
         narrow=narrow,
+        registers=32 if rank == 4 and vector > 1 else None,  # which fills a multiprocessor
     )
 
 

@@ -56,19 +56,18 @@ std::array<Scalar, 2> note_dtype(const Terms& terms) {
 Tensor sum_differential(const Terms& terms) {
   using dispatch::primal;
   using dispatch::tangent;
-  const Tensor a = primal(terms.a), b = primal(terms.b), dself = tangent(terms.self);
   const at::ScalarType dtype = dtype_of(terms);
-  Tensor sum = dself.defined() ? dself.to(dtype) : a.new_empty({}, dtype);
-  Scalar beta = dself.defined() ? terms.beta : 0;
-  bool is_formed = false;
-  for (const auto& [x, y] : {std::pair(tangent(terms.a), b), std::pair(a, tangent(terms.b))}) {
-    if (x.defined() && y.defined()) {
-      sum = gems::addkron(sum, x, y, std::exchange(beta, 1), terms.alpha);
-      is_formed = true;
-    }
+  const auto cast = [dtype](const Tensor& x) { return x.defined() ? x.to(dtype) : x; };
+  const Tensor by_self = scaled(cast(tangent(terms.self)), terms.beta);
+  const Tensor by_factors =
+      differential(cast(primal(terms.a)), cast(tangent(terms.a)), cast(primal(terms.b)),
+                   cast(tangent(terms.b)), terms.alpha);
+  if (by_factors.defined()) {
+    return dispatch::sum_of(by_factors, by_self);
   }
-  const c10::SymDimVector sizes = product_sizes("gems::addkron", a.sym_sizes(), b.sym_sizes());
-  return is_formed ? sum : scaled(sum, beta).expand_symint(sizes).clone();
+  return by_self
+      .expand_symint(product_sizes("gems::addkron", terms.a.sym_sizes(), terms.b.sym_sizes()))
+      .clone();
 }
 
 struct Addkron {

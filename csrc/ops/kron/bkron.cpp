@@ -1,12 +1,15 @@
 // gems::bkron: checks, gradient and registration. vmap's rules for kron use the gradient too.
+#include <ATen/OpMathType.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 
 #include "dispatch/autocast.h"
 #include "dispatch/bilinear.h"
+#include "dispatch/scalars.h"
 #include "gems/gems.h"
 #include "ops/kron/backward.h"
 #include "ops/kron/forward.h"
 #include "ops/kron/kron.h"
+#include "ops/matmul/gradient.h"
 
 namespace gems::ops::kron {
 namespace {
@@ -28,9 +31,9 @@ struct Group {
 };
 
 // The gradient of the factor of shape `sizes`, given the other one, where the first `batch_rank`
-// dimensions broadcast. It is a batch of matrices times vectors, so that it is rounded once.
+// dimensions broadcast, times alpha. It is rounded once.
 Tensor factor_gradient(const Tensor& grad, const Tensor& other, Sizes sizes, int64_t batch_rank,
-                       bool is_first) {
+                       bool is_first, const at::Scalar& alpha) {
   const int64_t rank = grad.dim();
   TORCH_CHECK(other.dim() <= rank && std::ssize(sizes) <= rank,
               "gems::_bkron_gradient: a gradient of shape ", shape_of(grad),
@@ -64,6 +67,14 @@ Tensor factor_gradient(const Tensor& grad, const Tensor& other, Sizes sizes, int
     }
   }
 
+  const Tensor vectors = other.to(grad.scalar_type()).conj();
+  // A compiler fuses this into one read, and a DTensor could not be reshaped into matrices.
+  if (grad.key_set().has(c10::DispatchKey::Python) && !summed.dims.empty()) {
+    const Tensor wide = vectors.to(at::toOpMathType(grad.scalar_type())).reshape_symint(spread);
+    const Tensor sums = grad.reshape_symint(split).mul(wide).sum(summed.dims);
+    return dispatch::scaled(sums, alpha).to(grad.scalar_type()).reshape_symint(sizes);
+  }
+
   c10::DimVector order = shared.dims;
   order.append(kept.dims);
   c10::SymDimVector found_sizes;
@@ -77,9 +88,8 @@ Tensor factor_gradient(const Tensor& grad, const Tensor& other, Sizes sizes, int
     return tensor.reshape_symint(parts).permute(order).reshape_symint(matrices);
   };
   const dispatch::KeepDtype despite_autocast(grad);
-  const Tensor vectors = other.to(grad.scalar_type()).conj();
-  return gems::bmm(arranged(grad, split, {shared.size, kept.size, summed.size}),
-                   arranged(vectors, spread, {shared.size, summed.size, 1}))
+  return matmul::scaled_product(arranged(grad, split, {shared.size, kept.size, summed.size}),
+                                arranged(vectors, spread, {shared.size, summed.size, 1}), alpha)
       .reshape_symint(found_sizes)
       .permute(restored)
       .reshape_symint(sizes);
@@ -162,8 +172,8 @@ struct Bkron {
       return found;
     }
     const int64_t batch_rank = grad.dim() - 2;
-    return {b.defined() ? factor_gradient(grad, b, a_sizes, batch_rank, true) : Tensor(),
-            a.defined() ? factor_gradient(grad, a, b_sizes, batch_rank, false) : Tensor()};
+    return {b.defined() ? factor_gradient(grad, b, a_sizes, batch_rank, true, 1) : Tensor(),
+            a.defined() ? factor_gradient(grad, a, b_sizes, batch_rank, false, 1) : Tensor()};
   }
 };
 
@@ -176,7 +186,8 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
   library.impl("bkron", c10::DispatchKey::Autograd, TORCH_FN(dispatch::bilinear_autograd<Bkron>));
 
   library.def(
-      "_bkron_gradient(Tensor grad, Tensor other, SymInt[] sizes, int batch_rank, bool is_first) "
+      "_bkron_gradient(Tensor grad, Tensor other, SymInt[] sizes, int batch_rank, bool is_first, "
+      "Scalar alpha) "
       "-> Tensor",
       {at::Tag::pt2_compliant_tag});
   for (const auto key : {c10::DispatchKey::CompositeImplicitAutograd,

@@ -8,6 +8,7 @@
 
 #include "dispatch/bilinear.h"
 #include "dispatch/override.h"
+#include "dispatch/scalars.h"
 #include "gems/gems.h"
 #include "ops/kron/forward.h"
 #include "runtime/arguments.h"
@@ -145,8 +146,18 @@ const char* why_aten(const runtime::Target&, const at::Tensor& a, const at::Tens
 }
 
 at::Tensor differential(const at::Tensor& a, const at::Tensor& da, const at::Tensor& b,
-                        const at::Tensor& db) {
-  return dispatch::differential<Kron>(a, da, b, db);
+                        const at::Tensor& db, const at::Scalar& alpha) {
+  if (dispatch::is_one(alpha)) {
+    return dispatch::differential<Kron>(a, da, b, db);
+  }
+  at::Tensor sum;
+  for (const auto& [x, y] : {std::pair(da, b), std::pair(a, db)}) {
+    if (x.defined() && y.defined()) {
+      sum =
+          gems::addkron(sum.defined() ? sum : x.new_empty({}), x, y, sum.defined() ? 1 : 0, alpha);
+    }
+  }
+  return sum;
 }
 
 TORCH_LIBRARY(gems, library) {

@@ -28,9 +28,10 @@ at::Tensor multiply_on_aten(const at::Tensor& a, const at::Tensor& b, at::Scalar
 // Why gems::enable leaves a kron or an outer with ATen, or null.
 const char* why_aten(const runtime::Target& target, const at::Tensor& a, const at::Tensor& b);
 
-// kron(da, b) + kron(a, db), leaving out the terms whose change is undefined.
+// alpha (kron(da, b) + kron(a, db)), leaving out the terms whose change is undefined. Each is
+// scaled before it is rounded.
 at::Tensor differential(const at::Tensor& a, const at::Tensor& da, const at::Tensor& b,
-                        const at::Tensor& db);
+                        const at::Tensor& db, const at::Scalar& alpha);
 
 // gems::_kron_backward: the gradients of a and b, times alpha, in grad's dtype. Each needs the
 // other factor, and is undefined where that is.

@@ -107,9 +107,8 @@ Tensors second_order(const Tensors& cotangents, const dispatch::Saved& saved) {
   Tensors results =
       gradients(grad, saved.wanted[2] ? u : at::Tensor(), saved.wanted[1] ? v : at::Tensor(),
                 saved.sizes[0], saved.sizes[1], alpha);
-  results.insert(results.begin(), saved.wanted[0]
-                                      ? dispatch::scaled(differential(a, u, b, v), alpha.conj())
-                                      : at::Tensor());
+  results.insert(results.begin(),
+                 saved.wanted[0] ? differential(a, u, b, v, alpha.conj()) : at::Tensor());
   return results;
 }
 

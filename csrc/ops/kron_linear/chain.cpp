@@ -15,6 +15,8 @@ using at::Tensor;
 using c10::SymInt;
 using dispatch::is_single;
 
+bool is_empty(const Tensor& tensor) { return TORCH_GUARD_OR_FALSE(tensor.sym_numel().sym_eq(0)); }
+
 // One factor's turn, at which the tokens are `outer` matrices of its width by `inner`.
 struct Step {
   size_t factor;
@@ -100,6 +102,16 @@ Tensor factor_gradient(const Step& step, c10::SymIntArrayRef sizes, const Tensor
 
 Tensor chain(const Tensor& input, at::TensorList factors, const std::optional<Tensor>& bias,
              const Tensor& out) {
+  c10::SymDimVector sizes(input.sym_sizes());
+  sizes.back() = 1;
+  for (const Tensor& factor : factors) {
+    sizes.back() *= factor.sym_size(0);
+  }
+  // A weight of no columns gives zeros, which another factor's NaN must not meet.
+  if (const auto* empty = std::ranges::find_if(factors, is_empty);
+      empty != factors.end() && factors.size() > 1) {
+    return chain(input, empty->reshape_symint({sizes.back(), input.sym_size(-1)}), bias, out);
+  }
   const auto steps = schedule(input, factors);
   const Tensor addend = bias.value_or(Tensor());
   const bool takes_bias = steps.back().factor == 0;
@@ -114,17 +126,20 @@ Tensor chain(const Tensor& input, at::TensorList factors, const std::optional<Te
   if (out.defined()) {
     return adds ? out.add_(addend) : out;
   }
-  c10::SymDimVector sizes(input.sym_sizes());
-  sizes.back() = 1;
-  for (const Tensor& factor : factors) {
-    sizes.back() *= factor.sym_size(0);
-  }
   tokens = tokens.reshape_symint(sizes);
   return adds ? tokens.add(addend.to(tokens.scalar_type())) : tokens;
 }
 
 dispatch::Tensors chain_gradients(const Tensor& grad, const Tensor& input, at::TensorList factors,
                                   c10::IntArrayRef wanted) {
+  dispatch::Tensors results;
+  if (is_empty(grad) || is_empty(input)) {
+    for (const int64_t operand : wanted) {
+      results.push_back(
+          grad.new_zeros_symint((operand ? factors[operand - 1] : input).sym_sizes()));
+    }
+    return results;
+  }
   const dispatch::KeepDtype despite_autocast(grad);
   const auto steps = schedule(input, factors);
   const auto is_wanted = [&](size_t operand) {
@@ -150,7 +165,6 @@ dispatch::Tensors chain_gradients(const Tensor& grad, const Tensor& input, at::T
       flowing = apply(steps[i], factor.mH(), flowing);
     }
   }
-  dispatch::Tensors results;
   for (const int64_t operand : wanted) {
     results.push_back(operand ? found[operand] : flowing.reshape_symint(input.sym_sizes()));
   }

@@ -3,6 +3,7 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/empty.h>
 #include <c10/util/accumulate.h>
 
 #include "dispatch/autocast.h"
@@ -54,6 +55,14 @@ c10::SymDimVector check_shapes(const char* op, const Tensor& input, TensorList f
   c10::SymDimVector sizes(input.sym_sizes());
   sizes.back() = weight[0];
   return sizes;
+}
+
+// vmap hides whether autocast is on. A call on empty tensors of the same dtypes finds out.
+void check_mapped_dtypes(const Tensor& input, TensorList factors, const MaybeTensor& bias) {
+  const auto empty_vector = [](const Tensor& x) { return at::empty({0}, x.options()); };
+  const auto empty_matrix = [](const Tensor& x) { return at::empty({0, 0}, x.options()); };
+  gems::kron_linear(empty_vector(input), each(factors, empty_matrix),
+                    bias && bias->defined() ? empty_vector(*bias) : MaybeTensor());
 }
 
 // The node's inputs are the operands and then the bias.
@@ -111,7 +120,7 @@ struct KronLinear {
   }
 
   // Under vmap, mapped tokens are only more tokens, which a rule in Python folds in. Otherwise vmap
-  // sees through the chain. Autocast comes later, so dtypes are left to the calls below.
+  // sees through the chain.
   static Tensor mapped(const Tensor& input, TensorList factors, const MaybeTensor& bias) {
     static const auto of_tokens = c10::Dispatcher::singleton()
                                       .findSchemaOrThrow("gems::_kron_linear_of_tokens", "")
@@ -120,9 +129,11 @@ struct KronLinear {
     const auto is_mapped = [](const Tensor* tensor) {
       return tensor->key_set().has(c10::DispatchKey::FuncTorchBatched);
     };
-    return std::ranges::any_of(dispatch::tensors_among(factors, bias), is_mapped)
-               ? chain(input, factors, bias)
-               : of_tokens.call(input, factors, bias);
+    if (std::ranges::none_of(dispatch::tensors_among(factors, bias), is_mapped)) {
+      return of_tokens.call(input, factors, bias);
+    }
+    check_mapped_dtypes(input, factors, bias);
+    return chain(input, factors, bias);
   }
 
   static Tensor autograd(c10::DispatchKeySet keys, const Tensor& input, TensorList factors,

@@ -18,13 +18,8 @@ using dispatch::tangent;
 using dispatch::Tensors;
 using dispatch::Terms;
 
-// alpha * a b, rounded once.
-at::Tensor scaled_product(const at::Tensor& a, const at::Tensor& b, const c10::Scalar& alpha) {
-  return is_one(alpha) ? gems::bmm(a, b) : gems::baddbmm(a.new_empty({}), a, b, 0, alpha);
-}
-
-// The same, laid out by columns if the operand whose gradient it is was: whatever transposed that
-// operand then gets a contiguous gradient.
+// A scaled product, laid out by columns if the operand whose gradient it is was: whatever
+// transposed that operand then gets a contiguous gradient.
 at::Tensor gradient(const at::Tensor& a, const at::Tensor& b, const c10::Scalar& alpha,
                     bool column_major) {
   return column_major ? scaled_product(b.mT(), a.mT(), alpha).mT() : scaled_product(a, b, alpha);
@@ -77,6 +72,10 @@ at::Tensor differential(const Terms& terms) {
 }  // namespace
 
 const dispatch::Derivatives kDerivatives{formula, layouts, differential};
+
+at::Tensor scaled_product(const at::Tensor& a, const at::Tensor& b, const c10::Scalar& alpha) {
+  return is_one(alpha) ? gems::bmm(a, b) : gems::baddbmm(a.new_empty({}), a, b, 0, alpha);
+}
 
 at::Tensor bias_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,
                          const c10::Scalar& beta) {
