@@ -13,7 +13,7 @@ CXX_SOURCES := $(shell find benchmarks csrc examples tests -name '*.cpp' -o -nam
 
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test test-ampere sanitize mutants build wheel bench scaling cold-start call-cost survey sweep lint format clean
+.PHONY: demo test test-ampere sanitize mutants build wheel bench figures scaling cold-start call-cost survey sweep lint format clean
 
 demo: build
 	$(RUN) examples/lokr.py
@@ -50,6 +50,9 @@ wheel: $(SETUP)
 
 bench: build
 	$(RUN) -m benchmarks.bench --json build/bench.json $(ARGS)
+
+figures: $(SETUP)
+	$(PYTHON) -m benchmarks.figures
 
 scaling: build
 	$(RUN) -m benchmarks.scaling $(ARGS)

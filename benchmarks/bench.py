@@ -8,7 +8,6 @@ import os
 import sys
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
@@ -68,19 +67,22 @@ def measure(row: Row, backward: bool, timer: timing.DeviceTimer, compile: bool) 
     check(row, *(rotation.sample(function, backward) for function in (row.ours, row.eager)))
 
     def best(figures: Mapping[tuple[str, int], Number]) -> dict[str, Number]:
-        return {name: min(x for key, x in figures.items() if key[0] == name) for name in forms}
+        names = dict.fromkeys(name for name, _ in figures)
+        return {name: min(x for key, x in figures.items() if key[0] == name) for name in names}
 
     device = {key: round(timer(each), 2) for key, each in calls.items()}
-    wall = timing.wall_times({key: each[0] for key, each in calls.items()})
+    firsts = {key: each[0] for key, each in calls.items()}
+    wall = timing.wall_times(firsts) if row.listed or row in workloads.HOST_COST else {}
     return Measurement(
         op=row.op,
         name=row.name,
+        arguments=row.arguments,
         listed=row.listed,
         backward=backward,
         bytes=row.bytes(backward),
         operations=row.operations(backward),
         result_bytes=row.result.bytes,
-        extra_bytes=best({key: timing.extra_memory(each[0]) for key, each in calls.items()}),
+        extra_bytes=best({key: timing.extra_memory(call) for key, call in firsts.items()}),
         device_us=best(device),
         wall_us=best({key: round(time, 2) for key, time in wall.items()}),
     )
@@ -96,11 +98,11 @@ def main() -> None:
     os.environ["GEMS_STRICT"] = "1"
 
     jobs = [(row, backward) for row in rows for backward in (False, True)[: 1 + row.backward]]
-    if not options.no_compile:
+    listed = [(row, backward) for row, backward in jobs if row.listed]
+    if listed and not options.no_compile:
         print("filling torch.compile's cache", flush=True)
         workers = min(len(os.sched_getaffinity(0)), 12)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            listed = [(row, backward) for row, backward in jobs if row.listed]
             forms = [(*job, rival) for job in listed for rival in range(len(job[0].rivals))]
             list(pool.map(fill_compile_cache, forms))
 
@@ -112,17 +114,13 @@ def main() -> None:
     for number, (row, backward) in enumerate(jobs, 1):
         results.append(measure(row, backward, timer, not options.no_compile))
         print(f"{report.line(results[-1], limits)}  [{number}/{len(jobs)}]", flush=True)
-    print(report.summary(results))
-
+    seed = None if options.drawn is None else options.seed
+    versions = torch.__version__, gems.__version__
+    run = report.Run(torch.cuda.get_device_name(), *versions, seed, limits, results)
+    print(report.summary(run))
     if options.json:
-        run = {
-            "gpu": torch.cuda.get_device_name(),
-            "torch": torch.__version__,
-            "gems": gems.__version__,
-            **asdict(limits),
-        }
         options.json.parent.mkdir(parents=True, exist_ok=True)
-        options.json.write_text(report.as_json(run, results))
+        options.json.write_text(run.as_json())
 
 
 if __name__ == "__main__":

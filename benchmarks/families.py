@@ -23,8 +23,8 @@ MAX_BYTES, MAX_OPERATIONS = 2 * 2**30, 10**12
 def _size(source: random.Random, size: int, multiple: int) -> int:
     if size <= KEPT_SIZES:
         return size
-    drawn = round(size * SPREAD ** source.uniform(-1, 1))
-    multiple = min(multiple, 2 ** int(math.log2(drawn)))
+    drawn: int = round(size * SPREAD ** source.uniform(-1, 1))
+    multiple = min(multiple, 1 << int(math.log2(drawn)))
     return round(drawn / multiple) * multiple
 
 

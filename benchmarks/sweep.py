@@ -18,6 +18,7 @@ from gems import _C
 
 # A variant this many times slower than the best so far is not tried with other splits.
 HOPELESS = 3
+LONG_US = 200
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ def jobs(row: Row) -> dict[str, list[timing.Call]]:
     return found
 
 
+def _is_hopeless(symbol: str, planned_us: float) -> bool:
+    """A lane for each element of a large product would take seconds."""
+    return "matmul_tiny" in symbol and planned_us > LONG_US
+
+
 def sweep(
     calls: Sequence[timing.Call], timer: timing.DeviceTimer, splits: Sequence[int]
 ) -> list[Trial]:
@@ -81,7 +87,7 @@ def sweep(
     planned = _C.rehearse(calls[0])
     trials = [Trial(planned[0].symbol, planned[0].grid, 0, timer(calls))]
     seen = [[(x.symbol, x.grid) for x in planned]]
-    for symbol in _C.symbols():
+    for symbol in (x for x in _C.symbols() if not _is_hopeless(x, trials[0].device_us)):
         for programs_per_sm in (0, *splits):
             with forced(symbol, programs_per_sm):
                 launches = [(x.symbol, x.grid) for x in _C.rehearse(calls[0])]

@@ -4,7 +4,7 @@ import json
 import pytest
 import torch
 
-from benchmarks import bench, cases, report, scaling, survey, workloads
+from benchmarks import bench, cases, families, figures, report, scaling, survey, workloads
 from gems import _C
 from support.processes import python
 
@@ -54,14 +54,43 @@ def test_a_wrong_result_stops_the_benchmark(error):
         bench.check(workloads.HOST_COST[0], (right, right + error), (right, right))
 
 
-def test_means_are_of_the_listed_rows():
-    def row(name, listed, ours):
-        return report.Measurement(
-            "mv", name, listed, False, 1, 0, 1, {}, {"gems": ours, "eager": 8}, {}
-        )
+def measured(name, listed, **times):
+    return report.Measurement("mv", name, "", listed, False, 40, 0, 1, {}, times, {})
 
-    text = report.summary([row("a", True, 4), row("b", True, 1), row("c", False, 16)])
-    assert "gems 4.00; lowest of all rows 0.50 (c)" in text
+
+def test_means_are_of_the_listed_rows():
+    rows = [
+        measured("a", True, gems=40, eager=80, compile=160),
+        measured("b", True, gems=20, eager=160, compile=40),
+        measured("c", False, gems=160, eager=80),
+    ]
+    run = report.Run("", "", "", None, report.Limits(2, 1), rows)
+    text = report.summary(run)
+    assert "gems 4.00, compile 1.41; lead 2.00; lowest of all rows 0.50 (c)" in text
+    assert "gems 75%, eager 19%, compile 31%" in text
+    assert report.Run.from_json(run.as_json()) == run
+
+
+def test_every_drawn_row_counts():
+    rows = [measured("a", False, gems=1, eager=8), measured("b", False, gems=16, eager=8)]
+    assert "gems 2.00" in report.summary(report.Run("", "", "", 0, report.Limits(99, 1), rows))
+
+
+def test_the_docs_show_the_recorded_runs():
+    for path, text in figures.files().items():
+        assert path.read_text(encoding="utf-8") == text, "run make figures"
+
+
+def test_drawn_rows_follow_their_seed_and_are_valid_calls():
+    first, again, other = (workloads.drawn("", 200, seed) for seed in (0, 0, 1))
+    assert first == again != other and len(first) == 200
+    assert {row.op for row in first} == set(report.OPERATORS)
+    for row in first:
+        assert row.eager(*row.make("meta")).shape == row.result.shape, row
+    operands = [row.inputs[-1] for row in first if row.op == "bmm"]
+    assert {x.dtype for x in operands} == set(families.DTYPES)
+    assert {x.shape[1] % 2 for x in operands} == {0, 1}
+    assert any(x.strides and x.strides[1] == 1 for x in operands)
 
 
 @pytest.mark.parametrize("op", survey.OPERATORS)
@@ -89,5 +118,5 @@ def test_the_survey_runs():
 def test_the_tools_run(tool, options, tmp_path):
     file = tmp_path / "figures.json"
     python("-m", f"benchmarks.{tool}", "--rows", "kron/tiny", "--json", file, *options)
-    figures = json.loads(file.read_text())
-    assert len(figures["rows"] if tool == "bench" else figures) == 2
+    found = json.loads(file.read_text())
+    assert len(found["rows"] if tool == "bench" else found) == 2

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-import gems
+from gems import _C
 from support import ARCH, ON_GPU
 from support import tensors as t
 from support.compare import assert_equal, assert_slices, exactly
@@ -59,6 +59,14 @@ def error(product, a, b):
 class TestFp32:
     """It runs on bf16 tensor cores, yet must be as exact as fused multiply-adds."""
 
+    @pytest.fixture
+    def split(self, launches):
+        """A plan might prefer fused multiply-adds for so small a product."""
+        symbol = "gems_matmul_f32_nn_32x32x32_sss"
+        _C.force(symbol)
+        yield
+        assert symbol in launches
+
     @each("positive", [False, True])
     @each("depth", [64, 16_384 if ON_GPU else 1024])
     def test_as_exact_as_pytorch(self, depth, positive):
@@ -70,21 +78,20 @@ class TestFp32:
     @each(
         "scales", [(1e37, 1e-3), (1e-3, 1e37), (1e-36, 1e30), (1e30, 1e-40), (1e15, 1e15)], ids=str
     )
-    def test_at_the_ends_of_the_range(self, scales):
+    def test_at_the_ends_of_the_range(self, scales, split):
         inputs = [
             t.normal(*shape)
             for shape in (shapes(2, 70, 96, 70) if ON_GPU else shapes(1, 30, 64, 30))
         ]
         a, b = ((x.double() * scale).float() for x, scale in zip(inputs, scales, strict=True))
-        assert "gems_matmul_f32" in gems.explain(bmm, a, b)
         assert error(bmm, a, b) < 4 * torch.finfo().eps
 
-    def test_the_largest_value_stays_finite(self):
+    def test_the_largest_value_stays_finite(self, split):
         a = t.full(torch.finfo().max, 1, 64, 64).tril_().triu_()
         b = t.full(1e-3, 1, 64, 64)
         assert_equal(bmm(a, b), exactly(torch.bmm, a, b))
 
-    def test_results_may_be_denormal(self):
+    def test_results_may_be_denormal(self, split):
         a, b = (t.whole(*shape) * 2.0**-72 for shape in shapes(2, 64, 64, 64))
         assert_equal(bmm(a, b), exactly(torch.bmm, a, b))
 

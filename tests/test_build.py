@@ -152,8 +152,9 @@ checked = 0
 for kernel in sum(declared_kernels().values(), []):
     for variant in kernel.variants:
         vector = variant.constants.get("VECTOR") or variant.constants.get("OUT_VECTOR")
-        if re.match("bf16(?!_[nt]t|_tn)", variant.name) and vector == 8:
-            access = "ld" if kernel.name in ("kron_backward", "mv") else "st"
+        if re.match("bf16(?!_[nt]t|_tn|.*tma)", variant.name) and vector == 8:
+            reads = kernel.name in ("kron_backward", "kron_linear_backward", "mv")
+            access = "ld" if reads else "st"
             ptx = compile_variant(kernel, variant, 90).asm["ptx"]
             assert re.search(access + r"\.global\.v4\.b32", ptx), kernel.symbol(variant)
             checked += 1

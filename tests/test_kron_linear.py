@@ -88,6 +88,14 @@ class TestKronLinear(Contract):
         for lead, bias in zip([(), (1,), (7,), (2, 1, 3)], itertools.cycle([True, False])):
             check_exactly(self.inputs(shapes(lead, *factors, bias=bias), dtype, t.whole), bias)
 
+    @each("tokens, last", [(3, (0, 4)), (3, (4, 0)), (0, (4, 4))])
+    def test_a_gradient_of_no_terms_is_zero_beside_a_nan(self, tokens, last):
+        x, *factors = self.inputs(shapes((tokens,), (2, 3), (2, 2), last, bias=False))
+        factors[0].fill_(math.nan)
+        gradients = with_gradients(flat(kron_linear, False), [x, *factors])[1:]
+        assert_equal(gradients[1:], tuple(map(torch.zeros_like, factors)))
+        self.reaches_cublas = True  # nothing is left to launch
+
     @each("dtype", [f16, f32])
     @each("shape", [(), (1,)])
     def test_a_bias_of_one_element(self, shape, dtype):
@@ -172,6 +180,7 @@ class TestKronLinear(Contract):
             (bf16, 1031, [(8, 8), (1536, 384)]),
             (f16, 5003, [(3, 5), (40, 24)]),
             (bf16, 100, [(700, 600), (2, 3)]),
+            (f32, 4096, [(48, 48), (8, 8)]),  # the most copies of a factor that a gradient sums
             (f32, 16, [(64, 64)] * 3),
         ],
         ids=str,

@@ -32,7 +32,7 @@ def empty(*shape, dtype=t.bf16):
         ("kron", (256, 256), (128, 128), "kron_tiled_bf16_16x256_wide,"),
         ("outer", (4096,), (1024,), "kron_tiled_bf16_16x256,"),
         ("outer", (64,), (32,), "kron_tiled_bf16_64x32,"),
-        ("outer", (4095,), (1023,), "kron_flat_bf16,"),
+        ("outer", (16383,), (1023,), "kron_flat_bf16,"),
         ("mv", (4096, 4096), (4096,), "mv_bf16_rows_1x4096,"),
         ("mv", (4095, 4095), (4095,), "mv_bf16_rows_4x512_scalar,"),
     ],
@@ -64,6 +64,23 @@ def test_each_family_of_products_gets_its_shapes(dtype, sizes, b_layout, expecte
     b = b.view(batches, columns, depth).mT if b_layout == "t" else b
     (line,) = gems.explain("bmm", a, b).splitlines()
     assert re.match(f"gems_{expected}", line)
+
+
+@pytest.mark.parametrize(
+    "dtype, shape, downward",
+    [(t.f32, (2048, 2048), True), (t.i32, (2048, 2048), False), (t.f32, (2**20, 2), False)],
+)
+def test_a_transposed_factor_is_read_down_its_columns(dtype, shape, downward):
+    """Where it is not, it keeps the plan of a contiguous one."""
+    a, b = empty(*shape, dtype=dtype), empty(2, 2, dtype=dtype)
+    text = gems.explain("kron", a.view(shape[::-1]).T, b)
+    assert "downward" in text if downward else text == gems.explain("kron", a, b)
+
+
+def test_a_factor_that_is_wider_than_the_others_gets_its_gradient_by_vectors():
+    x, factors = empty(512, 168 * 160), [empty(168, 168), empty(160, 160)]
+    text = gems.explain(ops._kron_linear_backward, x, x, factors, [1])
+    assert "matmul" in text and not re.search("general|sss|_x", text)
 
 
 def test_the_gradient_of_a_sum_gets_vector_loads():

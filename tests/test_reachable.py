@@ -68,7 +68,8 @@ class Drawer:
             raise OverflowError
         dtype = torch.promote_types(self.dtype, self.other_dtype)
         out = self.tensor(*lead, *product, dtype=dtype)
-        inputs = self.tensor(*lead, *a), self.tensor(*lead, *b, dtype=self.other_dtype)
+        first = self.tensor(*lead, *a, by_columns="downward" in self.symbol)
+        inputs = first, self.tensor(*lead, *b, dtype=self.other_dtype)
         return (lambda: op(*inputs, out=out),)
 
     def kron_backward(self):

@@ -104,12 +104,14 @@ def test_nested(name, must_launch):
 
 
 @each_op
-def test_compiled(name, must_launch):
+def test_compiled(name, launches):
     stacked = inputs(name, lead=[3])
     torch.compiler.reset()
     compiled = torch.compile(vmap(OURS[name]), backend="aot_eager", fullgraph=True, dynamic=True)
     want = step(lambda *x: looped(THEIRS[name], x, [0] * len(x)), name, stacked)
     assert_close(step(compiled, name, stacked), want)
+    # Traced, a batch of kron's gradients is a product and a sum, for the compiler to fuse.
+    assert launches or name == "_kron_backward"
 
 
 @each_op

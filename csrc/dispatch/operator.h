@@ -23,6 +23,12 @@
 
 namespace gems::dispatch {
 
+// Slow, so callers keep what it returns.
+template <class Signature>
+auto find(const char* name, const char* overload = "") {
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name, overload).typed<Signature>();
+}
+
 // One kernel serves all three: it stops after the checks and the allocation on Meta.
 template <class Kernel>
 void register_backends(torch::Library& library, const std::string& name, Kernel kernel) {
@@ -53,14 +59,14 @@ template <class Op, class... Args>
 class Operator<Op, at::Tensor(Args...)> {
  public:
   static const auto& handle() {
-    static const auto found = find<at::Tensor(Args...)>("");
+    static const auto found = find<at::Tensor(Args...)>(Op::name);
     return found;
   }
 
   // Through the dispatcher, as a user's call.
   static at::Tensor call(Args... args) { return handle().call(args...); }
   static at::Tensor& call_out(at::Tensor& out, Args... args) {
-    static const auto found = find<at::Tensor&(Args..., at::Tensor&)>("out");
+    static const auto found = find<at::Tensor&(Args..., at::Tensor&)>(Op::name, "out");
     return found.call(args..., out);
   }
 
@@ -106,13 +112,6 @@ class Operator<Op, at::Tensor(Args...)> {
   }
 
  private:
-  template <class Signature>
-  static auto find(const char* overload) {
-    return c10::Dispatcher::singleton()
-        .findSchemaOrThrow(Op::name, overload)
-        .template typed<Signature>();
-  }
-
   static at::Tensor compute(const std::optional<runtime::Target>& target, c10::Device device,
                             const Result& result, Args... args) {
     if (!target) {

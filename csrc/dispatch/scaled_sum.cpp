@@ -1,5 +1,9 @@
 #include "dispatch/scaled_sum.h"
 
+#include <ATen/OpMathType.h>
+
+#include "dispatch/scalars.h"
+
 namespace gems::dispatch {
 namespace {
 
@@ -30,6 +34,20 @@ at::Tensor differential(const Derivatives& derivatives, const Terms& terms) {
 }
 
 }  // namespace
+
+at::Tensor self_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,
+                         const c10::Scalar& beta) {
+  const int64_t missing = grad.dim() - std::ssize(sizes);
+  c10::DimVector summed;
+  for (int64_t d = 0; d < grad.dim(); ++d) {
+    if ((d < missing || is_single(sizes[d - missing])) && !is_single(grad.sym_size(d))) {
+      summed.push_back(d);
+    }
+  }
+  const at::ScalarType wide = at::toOpMathType(grad.scalar_type());
+  const at::Tensor sums = summed.empty() ? grad : grad.sum(summed, /*keepdim=*/true, wide);
+  return scaled(sums, beta).reshape_symint(sizes);
+}
 
 void record_sum(const char* node_name, const Derivatives& derivatives, const Terms& terms,
                 const at::Tensor& result) {

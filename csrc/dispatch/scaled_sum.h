@@ -27,6 +27,11 @@ struct Derivatives {
   at::Tensor (*differential)(const Terms& terms);
 };
 
+// `grad` summed to self's `sizes` by ATen, times beta. A sum is left in the wide type, since it may
+// fit 16 bits only once it is scaled.
+at::Tensor self_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,
+                         const c10::Scalar& beta);
+
 // Gives `result` its place in the graph, and its tangent.
 void record_sum(const char* node_name, const Derivatives& derivatives, const Terms& terms,
                 const at::Tensor& result);
@@ -51,8 +56,7 @@ struct ScaledSum {
     static constexpr const char* name = Op::in_place_name;
 
     static const auto& handle() {
-      static const auto found =
-          c10::Dispatcher::singleton().findSchemaOrThrow(name, "").template typed<Signature>();
+      static const auto found = find<Signature>(name);
       return found;
     }
 

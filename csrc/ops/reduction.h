@@ -18,7 +18,7 @@ struct Reduction {
     Index sums, terms;
     Index run;                 // elements that are contiguous in memory
     Index vector;              // elements in one access
-    bool whole_lines = false;  // each run is known to be whole cache lines
+    bool whole_lines = false;  // no run wastes a part of a cache line
   };
 
   Index sums, terms;  // the matrix: `sums` results of `terms` terms each
@@ -39,8 +39,6 @@ struct Reduction {
   double cost(const runtime::Target& target, const Tile& tile, runtime::Split split) const {
     // A masked lane takes instructions, but no bandwidth.
     constexpr double kMaskedLaneCost = 0.4;
-    // About what a run wastes at its ends, unless it is whole cache lines.
-    constexpr double kSectorBytes = 32;
     // What issuing a load of one element costs, as bytes of traffic.
     constexpr double kScalarBytes = 1.5;
     // Programs that read less end faster than the GPU can start them.
@@ -53,8 +51,11 @@ struct Reduction {
     const double padding =
         runtime::padding(sums, tile.sums) * runtime::padding(std::max<Index>(terms, 1), tile.terms);
     const double masked = 1 + kMaskedLaneCost * (padding - 1);
+    // A run wastes about a sector at its ends, unless it is whole cache lines.
     const double short_runs =
-        tile.whole_lines ? 1 : 1 + kSectorBytes / static_cast<double>(tile.run * element_bytes);
+        tile.whole_lines
+            ? 1
+            : 1 + runtime::kSectorBytes / static_cast<double>(tile.run * element_bytes);
     const double scalar =
         tile.vector > 1 ? 1 : 1 + kScalarBytes / static_cast<double>(element_bytes);
     const double too_few = enough_per_sm * target.multiprocessors / programs;

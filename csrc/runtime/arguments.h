@@ -17,6 +17,7 @@ using Index = int64_t;
 constexpr Index kNarrowLimit = 1 << 30;  // the bound on the indices of a 32-bit variant
 constexpr Index kVectorBytes = 16;       // the widest load or store of one thread
 constexpr Index kLineBytes = 128;        // a cache line
+constexpr Index kSectorBytes = 32;       // the part of a line that memory moves
 
 constexpr Index ceil_div(Index count, Index size) { return (count + size - 1) / size; }
 constexpr Index round_up(Index count, Index size) { return ceil_div(count, size) * size; }

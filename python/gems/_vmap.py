@@ -104,7 +104,7 @@ def _promoted(*operands: _Operand) -> torch.dtype:
 
 
 def _sum_terms(count: int, addend: _Operand, a: _Operand, b: _Operand) -> tuple[Tensor, ...]:
-    """addkron's tensors. Where both factors are mapped, their product is formed first, unrounded."""
+    """addkron's tensors. With both factors mapped, their product is formed first, unrounded."""
     rank = max(a.rank, b.rank)
     a, b, own = a.with_rank(rank), b.with_rank(rank), addend.with_rank(rank).value
     if a.mapped and b.mapped:

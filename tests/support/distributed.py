@@ -3,6 +3,7 @@
 import copy
 import faulthandler
 import itertools
+import os
 import sys
 from functools import partial
 
@@ -172,6 +173,8 @@ def run(rank, job, store):
     dist.barrier()
     dist.destroy_process_group()
     print(f"{job}: rank {rank} passed\n", end="", flush=True)
+    # One of gloo's threads may still hold a tensor, and aborts if it frees that as Python ends.
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import gems
+from gems import _C
 from support import ON_GPU
 from support import tensors as t
 from support.compare import assert_close, assert_equal, exactly
@@ -47,6 +48,14 @@ class BatchedProductContract(Contract):
     @each("sizes", EDGES)
     def test_sizes(self, sizes, dtype):
         self.check_exactly(self.sized(sizes, dtype))
+
+    @each("sizes", [(1, 3, 300, 37), (1, 37, 300, 3)])
+    @each("layout", t.WRITABLE)
+    def test_a_few_rows_or_columns_as_a_batch_of_vectors(self, sizes, layout, launches):
+        _C.force("gems_mv_f32_general", programs_per_sm=64)
+        out = layout(t.junk(1, sizes[1], sizes[3]))
+        self.check_exactly([layout(x) for x in self.sized(sizes)], out)
+        assert launches[0] == "gems_mv_f32_general" and "mv_sum" in launches[1]
 
     @pytest.mark.gpu
     @each("dtype", [f16, bf16, f32])

@@ -208,10 +208,11 @@ class Drawer:
             return ops.kron_linear(x, rest[:count], *rest[count:], **out)
 
         def theirs(x, *rest):
-            by_steps = (
-                compositions.kron_linear_by_steps if height * width else compositions.kron_linear
-            )
-            return sum(rest[count:], by_steps(x, rest[:count]))
+            if x.numel() and height:
+                return sum(rest[count:], compositions.kron_linear_by_steps(x, rest[:count]))
+            # A sum of no terms is 0. Autograd would go on to multiply it by another factor's NaN.
+            finite = [factor.where(factor.isfinite(), 0) for factor in rest[:count]]
+            return sum(rest[count:], compositions.kron_linear(x, finite))
 
         return Call("kron_linear", ours, theirs, inputs, {}, roundings=count + 1)
 

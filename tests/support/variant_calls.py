@@ -62,6 +62,10 @@ def kron(symbol):
         else:
             inputs = t.whole(*a, dtype=first), t.whole(*b, dtype=last)
             yield Call(ops.kron, compositions.dense_kron, inputs)
+    if "downward" in symbol:
+        for a, b in [((70, 67), (2, 2)), *on_gpu(((1001, 999), (3, 1)))]:
+            inputs = by_columns(t.whole(*a, dtype=first)), t.whole(*b, dtype=last)
+            yield Call(ops.kron, compositions.dense_kron, inputs)
     if not symbol.endswith("add"):
         for count, a, b in [(3, (2, 3), (3, 16)), *on_gpu((700, (3, 5), (7, 3)))]:
             inputs = t.whole(count, *a, dtype=first), t.whole(count, *b, dtype=last)
@@ -140,6 +144,8 @@ def product_sizes(symbol):
     else:
         larger = on_gpu((1, m, 6 * k + 8, n), (1, m - 1, 6 * k + 3, n - 1))
         larger += on_gpu((600, 8, k + 8, 8)) if "tma" in symbol else []
+    if "pps" in symbol:
+        larger.append((2, m + 2, depth - 6, n + 2))
     return [(2, m + 8, depth, n + 8), (2, m + 3, depth - 5, n + 1), *larger]
 
 

@@ -130,6 +130,7 @@ def kron_flat(
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
     BATCHES: tl.constexpr,
+    DOWNWARD: tl.constexpr,
     ADDS: tl.constexpr,
     VECTOR: tl.constexpr,
     COMPLEX: tl.constexpr,
@@ -141,7 +142,8 @@ def kron_flat(
     period to the next the elements of `y` repeat, and the offsets into `x` advance by `x_step`.
     A program locates BLOCK positions once, and visits them in `chunk` * ROWS periods. Strides
     are (out, x, y), and the addend is laid out as `out` is. With BATCHES, both factors may own the
-    outermost dimension, and `y` then advances by `y_step`.
+    outermost dimension, and `y` then advances by `y_step`. With DOWNWARD, `x` is contiguous along
+    that dimension, and the lanes that read it run from period to period.
     """
     periods, in_vectors = tl.cdiv(count, period), count // VECTOR * VECTOR
     position = indexing.block(tl.program_id(0), BLOCK, period)[None, :]
@@ -160,7 +162,10 @@ def kron_flat(
         offsets = out_offsets + turn * out_step
         if ADDS:
             addends = _addend(addend, offsets, inside, COMPLEX, VECTOR)
-        xs = elements.load(x, x_offsets + turn * x_step, inside, COMPLEX, RUN=1)
+        if DOWNWARD:
+            xs = elements.load_transposed(x, x_offsets + turn * x_step, inside, COMPLEX)
+        else:
+            xs = elements.load(x, x_offsets + turn * x_step, inside, COMPLEX, RUN=1)
         if BATCHES:
             ys = elements.load(y, y_offsets + turn * y_step, inside, COMPLEX, RUN=1)
         values = elements.multiply(xs, ys)
@@ -239,23 +244,27 @@ def _tiled_variants() -> Iterator[Variant]:
     for operands in MIXED:
         yield _tiled(operands, Tile(32, 16, warps=4))
     for operands in _same(*COMMON) + MERGED:
-        tiles = Tile(8, 32, warps=4), Tile(8, 128, warps=8), few_x
+        tiles = Tile(8, 32, warps=4), Tile(8, 128, warps=8), few_x, odd
         yield from (_tiled(operands, tile, adds=True) for tile in tiles)
     for operands in _same(*ALL) + MERGED:
         yield _tiled(operands, Tile(8, 256, warps=4, vectors=False), MAX_DIMS // 2, False, True)
 
 
-def _flat(operands: Operands, batches: bool = False, adds: bool = False) -> Variant:
+def _flat(
+    operands: Operands, batches: bool = False, adds: bool = False, downward: bool = False
+) -> Variant:
     """For a dense `out` of up to four dimensions, as any two matrices make, or a batch of those."""
     dtype, warps = operands[0], 4
     vector = dtype.vector
     # About 32 loads of the factors are in flight in each thread.
-    blocks = {"BLOCK": WARP_SIZE * warps * vector, "ROWS": min(8, 32 // vector // (1 + batches))}
-    forms = {"BATCHES": batches, "ADDS": adds, "VECTOR": vector, "COMPLEX": dtype.is_complex}
+    across = Tile(min(8, 32 // vector // (1 + batches)), WARP_SIZE * warps, warps)
+    tile = Tile(WARP_SIZE, max(8, 32 // vector), warps) if downward else across
+    blocks = {"BLOCK": tile.width(dtype), "ROWS": tile.lines, "VECTOR": vector}
+    forms = {"BATCHES": batches, "DOWNWARD": downward, "ADDS": adds}
     return Variant(
-        _variant_name(operands, "batches" * batches, "add" * adds),
+        _variant_name(operands, "batches" * batches, "downward" * downward, "add" * adds),
         _dtypes(operands),
-        blocks | forms,
+        blocks | forms | {"COMPLEX": dtype.is_complex},
         warps,
         ranks={"dims": 6 if batches else 4},
         multiples=dict.fromkeys(("out", "addend"), VECTOR_BYTES)
@@ -266,11 +275,11 @@ def _flat(operands: Operands, batches: bool = False, adds: bool = False) -> Vari
 
 
 def _general(operands: Operands) -> Variant:
-    forms = {"BATCHES": True, "ADDS": False, "VECTOR": 1, "COMPLEX": operands[0].is_complex}
+    forms = {"BATCHES": True, "DOWNWARD": False, "ADDS": False, "COMPLEX": operands[0].is_complex}
     return Variant(
         _variant_name(operands, "general"),
         _dtypes(operands),
-        {"BLOCK": 256, "ROWS": 4} | forms,
+        {"BLOCK": 256, "ROWS": 4, "VECTOR": 1} | forms,
         warps=8,
         ranks={"dims": MAX_DIMS},
     )
@@ -280,6 +289,7 @@ def _flat_variants() -> Iterator[Variant]:
     yield from map(_flat, _same(*ALL))
     yield from (_flat(operands, batches=True) for operands in _same(*COMMON, F64, C64))
     yield from (_flat(operands, adds=True) for operands in _same(*COMMON) + MERGED)
+    yield from (_flat(operands, downward=True) for operands in _same(*COMMON, F64, C64))
     yield from map(_general, _same(*ALL) + MIXED)
 
 

@@ -47,7 +47,7 @@ def _pass(
             start = slab + n * WIDTH
             result = tl.zeros((ROWS, WIDTH), tl.float32)
             if elements.present(bias.data):
-                result = stacks.read(bias, span, out_frame, start, VECTOR).to(tl.float32)
+                result = stacks.read(bias, span, out_frame, start, VECTOR, True).to(tl.float32)
             for k in tl.static_range(len(mixed)):
                 result = tl.dot(mixed[k], weights[n * len(mixed) + k], result)
             if out_tiles is None:
@@ -186,7 +186,10 @@ def _variants() -> Iterator[Variant]:
         yield variant(64, (128, 3), (32, 1), "vector", stages=1)
         yield variant(128, (128, 1), (32, 1), "vector", stages=1)
         yield variant(64, (64, 1), (64, 1), "scalar", stages=1, archs=SUPPORTED)
+        yield variant(64, (64, 2), (64, 2), "scalar", stages=1)
         yield variant(128, (64, 2), (64, 2), "scalar", stages=1)
+        yield variant(64, (64, 2), (32, 1), "scalar", stages=1)
+        yield variant(128, (64, 2), (32, 1), "scalar", stages=1)
 
 
 KERNELS = [Kernel(kron_linear, list(_variants()))]

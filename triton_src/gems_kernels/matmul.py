@@ -10,7 +10,7 @@ import triton.language as tl
 
 from aot.archs import HOPPER, SUPPORTED
 from aot.declaration import Kernel, Variant
-from aot.dtypes import BF16, COMMON, F16, F32, VECTOR_BYTES, DType
+from aot.dtypes import BF16, COMMON, F16, F32, DType
 from aot.parameters import Batch, Dims, Index, Partials, Scalar
 from gems_kernels.common import elements, products, split, stream
 from gems_kernels.common.products import LAYOUTS, Blocks
@@ -129,6 +129,11 @@ def matmul(
         elements.store(products.matrix(out, batch), offsets, (result,), inside, RUN)
 
 
+def _vector(dtype: DType, letter: str) -> int:
+    """Elements in one access."""
+    return {"v": dtype.vector, "p": 2}.get(letter, 1)
+
+
 def _hints(dtype: DType, layout: str, access: str) -> tuple[dict[str, int], dict[str, int]]:
     """A variant's `multiples` and `equal`."""
     a_transposed, b_transposed = LAYOUTS[layout]
@@ -143,9 +148,10 @@ def _hints(dtype: DType, layout: str, access: str) -> tuple[dict[str, int], dict
         unit, other, run = ("row", "column", height) if transposed else ("column", "row", width)
         if letter != "x":
             equal[f"{name}.{unit}_stride"] = 1
-        if letter == "v":
+        if (vector := _vector(dtype, letter)) > 1:
             counts = (f"{name}.batch_stride", f"{name}.{other}_stride", run)
-            multiples |= dict.fromkeys(counts, dtype.vector) | {f"{name}.data": VECTOR_BYTES}
+            multiples |= {count: max(multiples.get(count, 1), vector) for count in counts}
+            multiples[f"{name}.data"] = vector * dtype.size
     return multiples, equal
 
 
@@ -160,9 +166,9 @@ def _variant(
     prefetch: bool = False,
     fma: bool = False,
 ) -> Variant:
-    """`access` has a letter for a, b and out: by vectors, scalars at a stride of 1, or any."""
+    """`access` has a letter for a, b and out: by vectors, pairs, contiguous scalars, or any."""
     general = access == "xxx"
-    vectors = (dtype.vector if letter == "v" else 1 for letter in access)
+    vectors = (_vector(dtype, letter) for letter in access)
     constants = blocks.constants | {"PARTS": parts, "PREFETCH": prefetch}
     constants |= zip(("A_TRANSPOSED", "B_TRANSPOSED"), LAYOUTS[layout], strict=True)
     constants |= zip(("A_VECTOR", "B_VECTOR", "OUT_VECTOR"), vectors, strict=True)
@@ -189,11 +195,19 @@ def _16_bit(dtype: DType) -> Iterator[Variant]:
         yield variant("vvv", Blocks(128, 128, 64, 8, stages=3, registers=128), SUPPORTED)
         yield variant("vvv", Blocks(64, 64, 64, 4, stages=4, registers=128), SUPPORTED, parts=True)
         yield variant("vvv", Blocks(32, 32, 64, 2, stages=2, registers=96))
+        yield variant("pps", Blocks(128, 128, 64, 8, stages=3))
+        yield variant("pps", Blocks(64, 64, 64, 4, stages=3, registers=128))
+        if layout.startswith("t"):  # otherwise its runs of a are too short
+            yield variant("sss", Blocks(128, 256, 32, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(128, 128, 64, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(64, 64, 64, 4, stages=1), SUPPORTED, parts=True, prefetch=True)
         yield variant("sss", Blocks(32, 32, 32, 2, stages=1))
+    # Few rows and columns, with b along the depth.
+    for layout in ("nt", "tt"):
+        yield _variant(dtype, layout, "vvv", Blocks(16, 16, 64, 1, stages=2))
     # kron_linear's chain: a small matrix applied to many, its gradient, and a large one's gradient.
     yield _variant(dtype, "nn", "xvv", Blocks(16, 128, 16, 1, stages=1))
+    yield _variant(dtype, "nn", "xss", Blocks(16, 64, 16, 1, stages=1))
     yield _variant(dtype, "nt", "vvx", Blocks(16, 16, 128, 1, stages=3))
     yield _variant(dtype, "tn", "vvv", Blocks(128, 128, 32, 4, stages=5), parts=True)
     # Attention over an odd number of tokens: the scores, then their products with anything else.
@@ -212,6 +226,7 @@ def _fp32() -> Iterator[Variant]:
             yield variant("vvv", Blocks(128, 64, 32, 8, stages=3, registers=128))
         yield variant("vvv", Blocks(64, 64, 32, 4, stages=3, registers=128), SUPPORTED, parts=True)
         yield variant("vvv", Blocks(16, 16, 16, 1, stages=2, registers=64))
+        yield variant("sss", Blocks(128, 128, 16, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(128, 64, 32, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(32, 32, 32, 2, stages=1), SUPPORTED, parts=True)
         yield variant("sss", Blocks(16, 16, 16, 1, stages=1))
@@ -222,6 +237,17 @@ def _fp32() -> Iterator[Variant]:
     yield _variant(F32, "nn", "vvv", Blocks(16, 128, 32, 4, stages=3), fma=True)
     for layout in ("nn", "tn"):
         yield _variant(F32, layout, "svv", Blocks(32, 128, 16, 4, stages=2), fma=True)
+        yield _variant(F32, layout, "sss", Blocks(32, 128, 16, 4, stages=3), fma=True)
+        yield _variant(F32, layout, "vvv", Blocks(32, 32, 32, 2, stages=3, registers=128))
+    yield _variant(F32, "tn", "vvv", Blocks(32, 64, 16, 2, stages=3), fma=True)
+    yield _variant(F32, "tn", "vvv", Blocks(128, 32, 16, 4, stages=3), fma=True)
+    # kron_linear's chain: a small matrix applied to many.
+    yield _variant(F32, "nn", "xvv", Blocks(16, 128, 16, 2, stages=1), fma=True)
+    # Small results of a long depth.
+    for layout in ("nn", "nt"):
+        yield _variant(F32, layout, "vvv", Blocks(16, 16, 64, 1, stages=3))
+    for layout in ("nt", "tt"):
+        yield _variant(F32, layout, "sss", Blocks(32, 32, 16, 1, stages=3))
 
 
 def _variants() -> Iterator[Variant]:
@@ -229,7 +255,8 @@ def _variants() -> Iterator[Variant]:
     for dtype in COMMON:
         # A depth of a few terms, which would leave most of a tensor core's step empty.
         yield _variant(dtype, "nn", "xxv", Blocks(16, 256, 1, 4, stages=1), SUPPORTED)
-        yield _variant(dtype, "nn", "xxs", Blocks(32, 128, 1, 4, stages=1))
+        rows, warps = (8, 2) if dtype == F32 else (32, 4)
+        yield _variant(dtype, "nn", "xxs", Blocks(rows, 128, 1, warps, stages=1))
         yield _variant(dtype, "nn", "xxx", Blocks(64, 64, 32, 4, stages=1), SUPPORTED, parts=True)
 
 

@@ -59,7 +59,6 @@ def matmul_tma(
     bias: Batch,
     alpha: Scalar,
     beta: Scalar,
-    rows: Index,
     columns: Index,
     depth: Index,
     tiles: Index,
@@ -181,6 +180,7 @@ def _tiles() -> Iterator[Variant]:
     for dtype, layout in itertools.product((F16, BF16), LAYOUTS):
         variant = partial(_variant, dtype, layout)
         yield variant(Blocks(128, 256, 64, 8, stages=4), store_n=128)
+        yield variant(Blocks(256, 128, 64, 8, stages=4), store_n=64)
         yield variant(Blocks(128, 128, 64, 4, stages=3), store_n=64)
         yield variant(Blocks(128, 64, 64, 4, stages=4), store_n=64)
         yield variant(Blocks(64, 128, 64, 4, stages=4), store_n=128)
@@ -193,10 +193,17 @@ def _tiles() -> Iterator[Variant]:
 
 
 def _strips() -> Iterator[Variant]:
+    """From shallow to deep, since the plan takes the first that holds the depth."""
     for dtype in (F16, BF16):
         yield _variant(dtype, "nt", Blocks(64, 256, 64, 4, stages=3), store_n=256)
         yield _variant(dtype, "nt", Blocks(64, 128, 64, 4, stages=3), store_n=128, bias_tiles=True)
-    yield _variant(F32, "nt", Blocks(64, 64, 64, 4, stages=3, registers=168), store_n=64)
+        yield _variant(dtype, "nt", Blocks(64, 128, 256, 4, stages=3), store_n=128)
+    for layout in LAYOUTS:
+        variant = partial(_variant, F32, layout, store_n=64)
+        yield variant(Blocks(64, 64, 32, 4, stages=3, registers=128))
+        yield variant(Blocks(64, 64, 64, 4, stages=3, registers=168))
+        if layout.startswith("t"):  # it spills, but the pointer kernel is slow on a column-major a
+            yield variant(Blocks(64, 64, 128, 4, stages=2))
 
 
 KERNELS = [Kernel(matmul_tma, list(_tiles())), Kernel(matmul_strips, list(_strips()))]

@@ -110,8 +110,7 @@ struct GatherBackward {
   static constexpr auto call = gems::gather_backward;
 
   static const auto& handle() {
-    static const auto found =
-        c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
+    static const auto found = dispatch::find<Signature>(name);
     return found;
   }
 

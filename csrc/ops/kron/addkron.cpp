@@ -22,19 +22,6 @@ at::ScalarType dtype_of(const Terms& terms) {
                   {terms.self.scalar_type(), terms.a.scalar_type(), terms.b.scalar_type()});
 }
 
-// Scaled before it is rounded, since the sum may not fit 16 bits.
-Tensor self_gradient(const Tensor& grad, c10::SymIntArrayRef sizes, const Scalar& beta) {
-  const int64_t missing = grad.dim() - std::ssize(sizes);
-  c10::DimVector summed;
-  for (int64_t d = 0; d < grad.dim(); ++d) {
-    if (d < missing || dispatch::is_single(sizes[d - missing])) {
-      summed.push_back(d);
-    }
-  }
-  const at::ScalarType wide = at::toOpMathType(grad.scalar_type());
-  return scaled(summed.empty() ? grad : grad.sum(summed, false, wide).reshape_symint(sizes), beta);
-}
-
 dispatch::Tensors formula(const dispatch::Tensors& grads, const dispatch::Saved& saved) {
   dispatch::Tensors results(2);
   if (saved.wanted[1] || saved.wanted[2]) {
@@ -44,8 +31,9 @@ dispatch::Tensors formula(const dispatch::Tensors& grads, const dispatch::Saved&
                         saved.sizes[2], saved.scalars[1].conj());
   }
   results.insert(results.begin(),
-                 saved.wanted[0] ? self_gradient(grads[0], saved.sizes[0], saved.scalars[0].conj())
-                                 : Tensor());
+                 saved.wanted[0]
+                     ? dispatch::self_gradient(grads[0], saved.sizes[0], saved.scalars[0].conj())
+                     : Tensor());
   return results;
 }
 

@@ -25,10 +25,9 @@ using Sizes = c10::SymIntArrayRef;
 constexpr const char* kName = "gems::_kron_backward";
 
 const auto& handle() {
-  static const auto found = c10::Dispatcher::singleton()
-                                .findSchemaOrThrow(kName, "")
-                                .typed<Pair(const at::Tensor&, const MaybeTensor&,
-                                            const MaybeTensor&, Sizes, Sizes, const at::Scalar&)>();
+  static const auto found =
+      dispatch::find<Pair(const at::Tensor&, const MaybeTensor&, const MaybeTensor&, Sizes, Sizes,
+                          const at::Scalar&)>(kName);
   return found;
 }
 

@@ -24,7 +24,9 @@ constexpr double kCutLineWaste = 100;   // for each row of a tile that reads a p
 constexpr double kScalarStoreCost = 1.9;
 constexpr double kRereadCost = 0.1;  // of loading a block of y, against storing one
 constexpr double kFlatCost = 1.1;
-constexpr double kGatherCost = 0.05;  // for each element that it loads to form a vector
+constexpr double kGatherCost = 0.05;          // for each element that it loads to form a vector
+constexpr double kGatherMicroseconds = 0.15;  // the same, as a wait that a small product notices
+constexpr double kCrossingCost = 3;           // of lanes that run across the way that x lies
 constexpr double kGeneralCost = 16;
 
 template <class Args>
@@ -109,21 +111,36 @@ Plan<KronTiled> plan_tiled(const Target& target, const Problem& problem) {
 // Over this many periods that adds a half.
 Index periods_to_amortise(Index vector) { return 2 * vector; }
 
+// The fewest steps of `slab` elements that cover a multiple of `bytes`.
+Index steps_to_align(Index bytes, Index slab, Index element_bytes) {
+  const Index elements = bytes / element_bytes;
+  return elements / std::gcd(slab, elements);
+}
+
 // How many of the outermost axis's `steps` make a period, when each covers `slab` elements. A
 // period is whole vectors, and whole cache lines where that still leaves enough periods.
 Index steps_per_period(Index steps, Index slab, Index element_bytes) {
   constexpr Index kMinPeriodBytes = 16 << 10;  // its last block is masked in part
-  const auto steps_to_align = [&](Index bytes) {
-    const Index elements = bytes / element_bytes;
-    return elements / std::gcd(slab, elements);
-  };
   const Index min_periods = periods_to_amortise(kVectorBytes / element_bytes);
   Index alignment = runtime::kLineBytes;
-  while (alignment > kVectorBytes && steps < min_periods * steps_to_align(alignment)) {
+  while (alignment > kVectorBytes &&
+         steps < min_periods * steps_to_align(alignment, slab, element_bytes)) {
     alignment /= 2;
   }
   return runtime::round_up(ceil_div(kMinPeriodBytes, slab * element_bytes),
-                           steps_to_align(alignment));
+                           steps_to_align(alignment, slab, element_bytes));
+}
+
+// Whether each step along a row of the result lands in another cache line of x, while the steps
+// down a column stay in one, as for a transposed x beside a tiny y.
+bool reads_downward(const Problem& problem, int x) {
+  constexpr Index kShortRun = 4;   // of y: a longer one gives the lanes enough of the same x
+  constexpr Index kLongRow = 128;  // of the result: a shorter one would not fill a tile
+  const c10::ArrayRef<Axis> axes = problem.layout.axes();
+  const auto* across = std::ranges::find(axes, x, &Axis::factor);
+  return axes.back().factor_strides[x] == 1 && across < &axes.back() &&
+         across->product_stride <= kShortRun && across->product_stride * across->size >= kLongRow &&
+         across->factor_strides[x] * problem.element_bytes >= runtime::kLineBytes;
 }
 
 // It has no variant for an addend that is laid out otherwise than the result.
@@ -146,34 +163,49 @@ Plan<KronFlat> plan_flat(const Target& target, const Problem& problem) {
     count *= axis.size;
   }
   const Index slab = count / outermost.size;
-  const Index steps = steps_per_period(outermost.size, slab, problem.element_bytes);
-  args.period = steps * slab;
+  const auto repeat_after = [&](Index steps) {
+    args.period = steps * slab;
+    args.x_step = steps * outermost.factor_strides[x];
+    args.y_step = steps * outermost.factor_strides[y];
+    args.out_step = steps * outermost.product_stride;
+    return ceil_div(count, args.period);
+  };
   args.count = count;
-  args.x_step = steps * outermost.factor_strides[x];
-  args.y_step = steps * outermost.factor_strides[y];
-  args.out_step = steps * outermost.product_stride;
-
-  const Index periods = ceil_div(count, args.period);
+  Index periods = repeat_after(steps_per_period(outermost.size, slab, problem.element_bytes));
+  const bool downward = reads_downward(problem, x);
+  const double ideal = count * problem.element_bytes / runtime::kBytesPerMicrosecond;
   plan.choose(
       target,
       [&](const auto& variant) {
-        const auto vector = static_cast<double>(variant.config.vector);
-        const double gathers = variant.config.batches ? 2 * vector : vector;
+        const KronFlat::Config& tile = variant.config;
+        const auto vector = static_cast<double>(tile.vector);
+        const double gathers = tile.batches ? 2 * vector : vector;
         const double set_up = (vector - 1) / static_cast<double>(periods);
+        const double crossing = tile.downward != downward ? kCrossingCost : 0;
         return (variant.narrow ? kFlatCost + kGatherCost * gathers + set_up : kGeneralCost) *
-               padding(count, variant.config.block * variant.config.rows);
+                   padding(count, tile.block * tile.rows) +
+               crossing + kGatherMicroseconds * gathers / ideal;
       },
       [&](const auto& variant) { return variant.config.adds == problem.addend.has_value(); });
   if (!plan.variant) {
     return plan;
   }
-  // Short programs in many waves stream x best.
-  constexpr Index kProgramsPerSm = 64;
+  if (plan.variant->config.downward) {  // the shorter a period, the closer the next one's x
+    periods = repeat_after(steps_to_align(kVectorBytes, slab, problem.element_bytes));
+  }
+  // Short programs in many waves stream x best. They grow to pay for their set-up only once the
+  // GPU is full.
+  constexpr Index kProgramsPerSm = 64, kFullSm = 4;
+  constexpr Index kDownwardTurns = 4;  // there a thread locates each of its elements for itself
   const KronFlat::Config& tile = plan.variant->config;
   const Index tiles = ceil_div(std::min(args.period, count), tile.block);
+  const Index turns = ceil_div(periods, tile.rows);
+  const Index enough =
+      tile.downward ? kDownwardTurns : ceil_div(periods_to_amortise(tile.vector), tile.rows);
+  const Index paying = ceil_div(turns, std::max<Index>(turns / enough, 1));
+  const Index filling = ceil_div(tiles * turns, kFullSm * target.multiprocessors);
   const auto split =
-      runtime::split_loop(target, ceil_div(periods, tile.rows), tiles, kProgramsPerSm,
-                          ceil_div(periods_to_amortise(tile.vector), tile.rows));
+      runtime::split_loop(target, turns, tiles, kProgramsPerSm, std::min(paying, filling));
   args.chunk = split.chunk;
   plan.grid = {tiles, split.parts};
   return plan;

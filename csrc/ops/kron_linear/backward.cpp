@@ -22,9 +22,7 @@ constexpr const char* kName = "gems::_kron_linear_backward";
 
 const auto& handle() {
   static const auto found =
-      c10::Dispatcher::singleton()
-          .findSchemaOrThrow(kName, "")
-          .typed<Tensors(const Tensor&, const Tensor&, TensorList, Numbers)>();
+      dispatch::find<Tensors(const Tensor&, const Tensor&, TensorList, Numbers)>(kName);
   return found;
 }
 

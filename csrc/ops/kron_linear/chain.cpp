@@ -87,12 +87,14 @@ Tensor factor_gradient(const Step& step, c10::SymIntArrayRef sizes, const Tensor
     return gems::bmm(left.mT(), right).squeeze(0);
   }
   // A product sums over one of the two, and leaves a copy of the factor for each of the other.
-  // Summing over `inner` reads best, and its copies outgrow the tokens only where that is short.
-  const auto exceeds_inner = [&](const SymInt& size) {
-    return TORCH_GUARD_OR_FALSE(size.sym_gt(step.inner));
+  // Summing over `outer` reads an element to a sector, so it is only for copies that would be many
+  // times the size of the tokens.
+  constexpr int64_t kMostGrowth = 6;
+  const auto dwarfs_inner = [&](const SymInt& size) {
+    return TORCH_GUARD_OR_FALSE(size.sym_gt(step.inner * kMostGrowth));
   };
   const bool over_outer =
-      exceeds_inner(step.outer) && exceeds_inner(sizes[0]) && exceeds_inner(sizes[1]);
+      dwarfs_inner(step.outer) && dwarfs_inner(sizes[0]) && dwarfs_inner(sizes[1]);
   const Tensor parts = over_outer ? gems::bmm(left.permute({2, 1, 0}), right.permute({2, 0, 1}))
                                   : gems::bmm(left, right.mT());
   return matmul::bias_gradient(parts, sizes, 1).to(grad.scalar_type());

@@ -59,20 +59,25 @@ Args arguments_for(const Tensor& rows, const Tensor& a, const Tensor& b) {
   return args;
 }
 
+bool lie_end_to_end(const Batch& tokens, Index rows) {
+  return tokens.batch_stride == rows * tokens.row_stride;
+}
+
 // How many tokens share a tile, or 0 if one does not fit. Offsets within a tile are 32-bit, so
-// tokens that lie far apart go one at a time.
+// tokens that lie far apart go one at a time. By scalars, so do any with gaps between them.
 template <class Args, class Config>
 Index group_of(const Args& args, const Batch& results, const Config& tile) {
   const Index fitting = std::min(tile.rows / std::max(args.a_rows, args.a_columns), args.tokens);
-  const Index pitch = std::max(args.x.batch_stride, results.batch_stride);
-  return tile.groups && pitch < runtime::kNarrowLimit / tile.rows ? fitting
-                                                                  : std::min<Index>(fitting, 1);
+  const bool near =
+      std::max(args.x.batch_stride, results.batch_stride) < runtime::kNarrowLimit / tile.rows;
+  const bool dense = lie_end_to_end(args.x, args.a_columns) && lie_end_to_end(results, args.a_rows);
+  return tile.groups && near && (tile.vector > 1 || dense) ? fitting : std::min<Index>(fitting, 1);
 }
 
 // Matrices of `group` tokens, of `rows` rows each. It has no data unless the tokens lie end to end.
 runtime::Descriptor in_groups(const Batch& all, Index tokens, Index group, Index rows,
                               Index columns) {
-  if (group > 1 && all.batch_stride != rows * all.row_stride) {
+  if (group > 1 && !lie_end_to_end(all, rows)) {
     return {};
   }
   const Index pitch = tokens > 1 ? group * all.batch_stride : rows * all.row_stride;

@@ -122,9 +122,7 @@ struct KronLinear {
   // Under vmap, mapped tokens are only more tokens, which a rule in Python folds in. Otherwise vmap
   // sees through the chain.
   static Tensor mapped(const Tensor& input, TensorList factors, const MaybeTensor& bias) {
-    static const auto of_tokens = c10::Dispatcher::singleton()
-                                      .findSchemaOrThrow("gems::_kron_linear_of_tokens", "")
-                                      .typed<decltype(on_aten)>();
+    static const auto of_tokens = dispatch::find<decltype(on_aten)>("gems::_kron_linear_of_tokens");
     check_shapes(name, input, factors, bias);
     const auto is_mapped = [](const Tensor* tensor) {
       return tensor->key_set().has(c10::DispatchKey::FuncTorchBatched);

@@ -1,6 +1,5 @@
 #include "ops/matmul/gradient.h"
 
-#include <ATen/OpMathType.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 
 #include "dispatch/scalars.h"
@@ -92,13 +91,10 @@ at::Tensor bias_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,
       matrices = {matrices[1], grad.sym_size(d)};
     }
   }
-  if (summed.empty()) {
-    return scaled(grad, beta).reshape_symint(sizes);
-  }
   // Compilers, vmap and DTensor know more about a sum than about the product below.
-  if (grad.is_complex() || at::isTensorSubclassLike(grad) || !merges(grad, summed)) {
-    const at::ScalarType wide = at::toOpMathType(grad.scalar_type());
-    return scaled(grad.sum(summed, /*keepdim=*/true, wide), beta).reshape_symint(sizes);
+  if (summed.empty() || grad.is_complex() || at::isTensorSubclassLike(grad) ||
+      !merges(grad, summed)) {
+    return dispatch::self_gradient(grad, sizes, beta);
   }
   // A product with ones. ATen's sum is slower, and may take as much scratch as the gradient's size.
   const dispatch::WithoutAutocast in_the_gradients_dtype;

@@ -29,11 +29,43 @@ Product oriented(const Product& product) {
   return flip ? product.transposed() : product;
 }
 
+// One product of matrices as a batch of vectors, those of its shorter side, that share the other.
+Product as_vectors(const Product& given) {
+  Product product = given.rows < given.columns ? given.transposed() : given;
+  for (Batch* tensor : {&product.out, &product.b, &product.bias}) {
+    tensor->batch_stride = std::exchange(tensor->column_stride, 0);
+  }
+  product.batches = std::exchange(product.columns, 1);
+  return product;
+}
+
 template <class... Plans>
 void run_cheapest(const Target& target, const Product& product, Plans&&... plans) {
   const double least = std::min({plans.cost...});
   // The fold stops at the first.
   static_cast<void>(((plans.cost == least && (run(target, product, plans), true)) || ...));
+}
+
+void multiply_matrices(const Target& target, const Product& product) {
+  // A few vectors are spread over the whole GPU, where tiles would walk a long depth on a few
+  // multiprocessors. But each reads the matrix from L2 again.
+  constexpr Index kFewVectors = 32;
+  constexpr double kFromCache = 0.7;  // of the time that their plan expects from memory
+
+  const bool exact_fp32 = product.dtype() == at::kFloat && !allows_tf32();
+  auto tma = exact_fp32 ? Plan<kernels::MatmulTma>() : plan_tma(target, product);
+  const bool in_tf32 = product.dtype() == at::kFloat && tma.variant;
+  auto strips = in_tf32 ? Plan<kernels::MatmulStrips>() : plan_strips(target, product);
+  auto pointers = plan_pointers(target, product);
+  auto tiny = plan_tiny(target, product);
+  if (product.batches == 1 && std::min(product.rows, product.columns) <= kFewVectors) {
+    const Product batch = as_vectors(product);
+    auto vectors = plan_vectors(target, batch);
+    if (vectors.cost * kFromCache < std::min({tiny.cost, tma.cost, strips.cost, pointers.cost})) {
+      return run(target, batch, vectors);
+    }
+  }
+  run_cheapest(target, product, tiny, tma, strips, pointers);
 }
 
 }  // namespace
@@ -47,17 +79,12 @@ bool allows_tf32() {
 bool multiply(const Target& target, const Product& given) {
   const bool has_tiles = given.element_bytes() <= static_cast<Index>(sizeof(float));
   const Product product = oriented(has_tiles ? stacked(given) : given);
-  auto tiny = plan_tiny(target, product);
   if (product.columns == 1 && product.depth > 0) {
-    run_cheapest(target, product, tiny, plan_vectors(target, product));
+    run_cheapest(target, product, plan_tiny(target, product), plan_vectors(target, product));
   } else if (has_tiles && product.depth > 0) {
-    const bool exact_fp32 = product.dtype() == at::kFloat && !allows_tf32();
-    auto tma = exact_fp32 ? Plan<kernels::MatmulTma>() : plan_tma(target, product);
-    const bool in_tf32 = product.dtype() == at::kFloat && tma.variant;
-    auto strips = in_tf32 ? Plan<kernels::MatmulStrips>() : plan_strips(target, product);
-    run_cheapest(target, product, tiny, tma, strips, plan_pointers(target, product));
+    multiply_matrices(target, product);
   } else if (product.depth <= kTinyProduct / product.rows / product.columns) {
-    run(target, product, tiny);
+    run_cheapest(target, product, plan_tiny(target, product));
   } else {
     return false;
   }

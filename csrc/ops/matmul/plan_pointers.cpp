@@ -9,7 +9,8 @@ using runtime::Split;
 
 Tiling tiling_of(const Matmul::Config& config, const Product& product) {
   const auto access = [](Index vector) {
-    return vector > 1 ? Tiling::Access::kVectors : Tiling::Access::kScalars;
+    using enum Tiling::Access;
+    return vector == 1 ? kScalars : vector == 2 ? kPairs : kVectors;
   };
   Tiling tiling = Tiling::of(config);
   if (config.split) {

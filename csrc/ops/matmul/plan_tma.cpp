@@ -37,7 +37,6 @@ Args described(const Product& product) {
   }
   args.alpha = product.alpha;
   args.beta = product.beta;
-  args.rows = product.rows;
   args.columns = product.columns;
   args.depth = product.depth;
   return args;
@@ -55,12 +54,16 @@ bool suits(const Config& config, const Product& product) {
 // sector, or tiles of the bias compete with it.
 bool gains_from_strips(const Product& product, const MatmulStrips::Args& args,
                        const Tiling& tiling) {
-  constexpr Index kSectorBytes = 32;
+  constexpr Index kShallowStep = 64;  // a deeper one must be over half full
+  constexpr Index kFewTerms = 16;     // under this, fused multiply-adds do fp32 faster
+  if (tiling.k > kShallowStep && product.depth <= tiling.k / 2) {
+    return false;
+  }
   if (product.dtype() == at::kFloat) {
-    return product.depth > tiling.k / 2;
+    return product.depth >= kFewTerms;
   }
   return args.bias_tiles.data.address != 0 ||
-         product.depth * product.element_bytes() % kSectorBytes != 0;
+         product.depth * product.element_bytes() % runtime::kSectorBytes != 0;
 }
 
 // The cut of a strip's tiles among programs that ends soonest, and the share of that time that
@@ -104,9 +107,10 @@ Plan<MatmulTma> plan_tma(const Target& target, const Product& product) {
 }
 
 Plan<MatmulStrips> plan_strips(const Target& target, const Product& product) {
-  constexpr double kLeastUsefulShare = 0.78;
+  constexpr double kLeastUsefulShare = 0.5;
   Plan<MatmulStrips> plan{nullptr, described<MatmulStrips::Args>(product)};
   auto& args = plan.args;
+  args.rows = product.rows;
   args.a_terms = product.a;
   args.b_terms = product.b;
   plan.choose(

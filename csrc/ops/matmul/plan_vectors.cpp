@@ -48,15 +48,19 @@ Reduction::Tile tile_of(const Mv::Config& config, const Mv::Args& args, Index el
   };
   const bool whole_lines = args.matrix.address % runtime::kLineBytes == 0 &&
                            in_lines(args.column_stride) && in_lines(config.block_m);
-  return {config.block_m, columns, config.block_m, config.vector, whole_lines};
+  // Short columns lie end to end, so the programs that share their sectors run together.
+  constexpr Index kShortColumnBytes = 512;
+  const bool shares_ends =
+      config.vector == 1 && args.column_stride * element_bytes < kShortColumnBytes;
+  return {config.block_m, columns, config.block_m, config.vector, whole_lines || shares_ends};
 }
 
 // Vector loads do best in one wave that is not quite full: about three programs, of 12 to 24 warps
-// in all. Scalar loads need the 24 to keep enough bytes in flight.
+// in all. Scalar loads need the 24, in two programs or more, to keep enough bytes in flight.
 double programs_per_sm(const Target& target, const runtime::Variant<Mv>& variant, Index tiles) {
   const Index fewest = 12 / variant.warps, most = 24 / variant.warps;
   if (variant.config.vector == 1) {
-    return most;
+    return std::max<Index>(most, 2);
   }
   // Half a part more makes the split round to the nearest count, as the wave has room for that.
   return std::clamp<Index>(3, fewest, most) + 0.5 * tiles / target.multiprocessors;
@@ -70,6 +74,7 @@ Plan<Mv> plan_vectors(const Target& target, const Product& product) {
   constexpr Index kFewSteps = 2;
   // A column-major program ends with a sum across its warps, which few steps do not pay for.
   constexpr double kUnpaidSumCost = 1.25;
+  constexpr double kPartMicroseconds = 0.002;  // what each part adds to the finishing kernel
 
   const Mv::Args args = describe(product);
   const Reduction problem{product.rows, product.depth, product.batches, product.element_bytes(),
@@ -90,7 +95,7 @@ Plan<Mv> plan_vectors(const Target& target, const Product& product) {
     const bool unpaid = !variant.config.by_rows && problem.terms <= kFewSteps * tile.terms;
     return ideal * problem.cost(target, tile, split) * runtime::prefer_narrow(variant) *
                (unpaid ? kUnpaidSumCost : 1) +
-           (split.parts > 1 ? runtime::kLaunchMicroseconds : 0);
+           (split.parts > 1 ? runtime::kLaunchMicroseconds + split.parts * kPartMicroseconds : 0);
   });
   const auto [tile, split] = arrange(*plan.variant);
   plan.args.chunk = split.chunk;

@@ -9,15 +9,17 @@ namespace gems::ops::matmul {
 // How a variant goes about a product.
 struct Tiling {
   enum class Math { kTensorCores, kSplit, kFma };
-  enum class Access { kCopyEngine, kVectors, kScalars };
+  enum class Access { kCopyEngine, kVectors, kPairs, kScalars };
 
   Index m, n, k, stages;
+  bool a_transposed, b_transposed;
   Math math = Math::kTensorCores;
   Access a = Access::kCopyEngine, b = Access::kCopyEngine, out = Access::kCopyEngine;
 
   template <class Config>
   static Tiling of(const Config& config) {
-    return {config.block_m, config.block_n, config.block_k, config.stages};
+    return {config.block_m, config.block_n,           config.block_k,
+            config.stages,  config.a_transposed != 0, config.b_transposed != 0};
   }
 
   Index tiles(const Product& product) const;

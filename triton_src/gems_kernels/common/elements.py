@@ -66,6 +66,15 @@ def load(
 
 
 @triton.jit
+def load_transposed(
+    base: tl.tensor, offsets: tl.tensor, mask: tl.tensor, COMPLEX: tl.constexpr
+) -> tl.tuple:
+    """The same with the lanes down the tile's columns, and a trip through shared memory."""
+    x = load(base, offsets.T, mask.T, COMPLEX, RUN=1)
+    return (x[0].T,) if len(x) == 1 else (x[0].T, x[1].T)
+
+
+@triton.jit
 def store(
     base: tl.tensor, offsets: tl.tensor, value: tl.tuple, mask: tl.tensor, RUN: tl.constexpr = 0
 ) -> None:

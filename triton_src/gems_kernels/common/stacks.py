@@ -17,22 +17,22 @@ from gems_kernels.common import elements
 
 @triton.jit
 def stack(height: Index, ROWS: tl.constexpr, GROUPS: tl.constexpr) -> tl.tuple:
-    """For each of a tile's rows: which token it belongs to, and which row of that it is.
+    """For each of a tile's rows: which token it belongs to and which row of that; then `height`.
 
     Without GROUPS a tile has one token, and the rows past it are all said to be another's.
     """
     row = tl.arange(0, ROWS)
     if GROUPS:
         token = (row * (2**16 // height + 1)) >> 16  # exact while row * height < 2**16
-        return token, row - token * height
+        return token, row - token * height, height
     else:
-        return (row >= height).to(tl.int32), row
+        return (row >= height).to(tl.int32), row, height
 
 
 @triton.jit
 def _diagonal(a: Pointer, strides: tl.tuple, stacks: tl.tuple, group: Index) -> tl.tensor:
-    row_token, i = stacks[0]
-    column_token, j = stacks[1]
+    row_token, i, _ = stacks[0]
+    column_token, j, _ = stacks[1]
     inside = (row_token[:, None] == column_token[None, :]) & (row_token < group)[:, None]
     offsets = i[:, None] * strides[0] + j[None, :] * strides[1]
     return tl.load(elements.address(a, offsets, 1), inside, other=0)
@@ -75,26 +75,45 @@ def blocks(
 
 @triton.jit
 def locate(
-    tokens: Batch, span: tl.tuple, frame: tl.tuple, start: tl.tensor, VECTOR: tl.constexpr
+    tokens: Batch,
+    span: tl.tuple,
+    frame: tl.tuple,
+    start: tl.tensor,
+    VECTOR: tl.constexpr,
+    SHARED: tl.constexpr = False,
 ) -> tl.tuple:
     """The pointers and mask for a `span` of tokens, (first, count), from column `start` on.
 
     `frame` is a `stack`, a block's lanes and the matrices' width. Blocks differ only in their
     base, so that they share one set of offsets: a set for each would not fit the registers.
+
+    With scalars not even one would, so it is formed anew each time. To keep that cheap, the span's
+    tokens must lie end to end, or with SHARED be one matrix.
     """
     rows, lanes, width = frame
-    lines = rows[0] * tl.cast(tokens.batch_stride, tl.int32) + rows[1] * tokens.row_stride
+    if VECTOR == 1:
+        pitch = tokens.row_stride + (span[0] >> 30)  # adds 0, which bars hoisting out of the loop
+        row = tl.arange(0, rows[0].shape[0])
+        lines, wanted = (rows[1] if SHARED else row) * pitch, row < span[1] * rows[2]
+    else:
+        lines = rows[0] * tl.cast(tokens.batch_stride, tl.int32) + rows[1] * tokens.row_stride
+        wanted = rows[0] < span[1]
     offsets = lines[:, None] + (lanes * tokens.column_stride)[None, :]
     base = tokens.data + span[0] * tokens.batch_stride + start * tokens.column_stride
-    inside = (rows[0] < span[1])[:, None] & (lanes < width - start)[None, :]
+    inside = wanted[:, None] & (lanes < width - start)[None, :]
     return elements.address(base, offsets, 1 if VECTOR == 1 else 0), inside
 
 
 @triton.jit
 def read(
-    tokens: Batch, span: tl.tuple, frame: tl.tuple, start: tl.tensor, VECTOR: tl.constexpr
+    tokens: Batch,
+    span: tl.tuple,
+    frame: tl.tuple,
+    start: tl.tensor,
+    VECTOR: tl.constexpr,
+    SHARED: tl.constexpr = False,
 ) -> tl.tensor:
-    pointers, inside = locate(tokens, span, frame, start, VECTOR)
+    pointers, inside = locate(tokens, span, frame, start, VECTOR, SHARED)
     return tl.load(pointers, inside, other=0)
 
 
