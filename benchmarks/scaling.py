@@ -31,6 +31,7 @@ def enlarged(row: Row) -> Row:
 
 def costs(row: Row, timer: timing.DeviceTimer) -> tuple[float, int]:
     """Device time and peak memory, with the backward pass where the row has one."""
+    torch.cuda.empty_cache()  # a capture cannot free what earlier rows left cached
     calls = timing.Rotation(row, row.backward).calls(row.ours, row.backward)
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
