@@ -60,7 +60,7 @@ def _spread(results: Sequence[Measurement]) -> Iterator[list[object]]:
 
 def _sections(run: Run, drawn: Run) -> Iterator[str]:
     yield (
-        f"# Results\n\nOn an {run.gpu} with torch {run.torch}, which {run.limits}.\n"
+        f"# Results\n\nOn an {run.gpu} with torch {run.torch}. The card {run.limits}.\n"
         "[Performance](performance.md) has the method. `make figures` writes this page from"
         " `benchmarks/results/`."
     )

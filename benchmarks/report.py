@@ -42,7 +42,7 @@ class Limits:
 
     def __str__(self) -> str:
         memory, matrix = self.fill_bytes_per_us / 1e6, self.matrix_operations_per_us / 1e6
-        return f"fills memory at {memory:.2f} TB/s, multiplies bf16 at {matrix:.0f} TFLOP/s"
+        return f"fills memory at {memory:.2f} TB/s and multiplies bf16 at {matrix:.0f} TFLOP/s"
 
     def floor(self, result: Measurement) -> float:
         """The microseconds that the nearer limit allows."""
