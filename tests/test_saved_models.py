@@ -1,7 +1,8 @@
 """Saved models name our schemas, so those are a format.
 
-saved/ holds a TorchScript file and an exported program of `results` below, on gems' operators, as
-gems 0.1 and torch 2.11 wrote them. They stand for users' files: never write them again.
+saved/ holds TorchScript files and exported programs of `results` and `algebra` below, on gems'
+operators, as gems 0.1 and torch 2.11 wrote them. They stand for users' files: never write them
+again.
 """
 
 from pathlib import Path
@@ -10,11 +11,13 @@ import pytest
 import torch
 from torch.export.passes import move_to_device_pass
 
-from support import DEVICE, torchscript
+from support import DEVICE, compositions, torchscript
 from support import tensors as t
 from support.compare import assert_close
 
 SAVED = Path(__file__).with_name("saved")
+
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.load` is deprecated")
 
 
 def test_the_public_schemas():
@@ -51,7 +54,7 @@ def test_the_public_schemas():
 
 
 def results(ops, x, index):
-    """Every public overload. `x` and `index` are (2, 3, 3)."""
+    """Every overload that ATen has too. `x` and `index` are (2, 3, 3)."""
     matrix, vector = x[0], x[1, 0]
     return (
         ops.kron(matrix, vector),
@@ -71,15 +74,47 @@ def results(ops, x, index):
     )
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.load` is deprecated")
+def algebra(x, weight):
+    """Every other overload. `x` is (2, 3, 3) and `weight` is (9, 9)."""
+    ops, a, b = torch.ops.gems, x[0], x[1]
+    return (
+        ops.bkron(x, a),
+        ops.bkron(b, x, out=x.new_empty([2, 9, 9])),
+        ops.addkron(weight, a, b, beta=2, alpha=0.5),
+        ops.addkron(weight[0], a, b, out=x.new_empty([9, 9])),
+        ops.addkron_(weight.clone(), b, a, alpha=3),
+        ops.kron_linear(weight, [a, b]),
+        ops.kron_linear(weight, [b, a], weight[1], out=x.new_empty([9, 9])),
+    )
+
+
+def load(file):
+    if file.endswith(".pt"):
+        return torchscript.load(SAVED / file)
+    return move_to_device_pass(torch.export.load(SAVED / file), DEVICE).module()
+
+
 @pytest.mark.parametrize("file", ["script.pt", "exported.pt2"])
 def test_a_saved_model_loads_and_runs(file, launches):
-    if file == "script.pt":
-        model = torchscript.load(SAVED / file)
-    else:
-        program = torch.export.load(SAVED / file)
-        model = move_to_device_pass(program, DEVICE).module()
     inputs = t.normal(2, 3, 3), t.indices(3, 2, 3, 3)
     want = results(torch.ops.aten, *inputs)
-    assert_close(model(*inputs), want)
+    assert_close(load(file)(*inputs), want)
     assert len(launches) >= len(want)
+
+
+@pytest.mark.parametrize("file", ["algebra.pt", "algebra.pt2"])
+def test_saved_kronecker_algebra_loads_and_runs(file, launches):
+    x, weight = t.normal(2, 3, 3), t.normal(9, 9)
+    a, b = x
+    want = (
+        compositions.bkron(x, a),
+        compositions.bkron(b, x),
+        compositions.addkron(weight, a, b, beta=2, alpha=0.5),
+        compositions.addkron(weight[0], a, b),
+        compositions.addkron(weight, b, a, alpha=3),
+        compositions.kron_linear(weight, [a, b]),
+        compositions.kron_linear(weight, [b, a], weight[1]),
+    )
+    assert_close(load(file)(x, weight), want)
+    assert len(launches) >= len(want)
+    assert_close(algebra(x, weight), want)
