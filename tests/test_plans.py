@@ -29,7 +29,6 @@ def empty(*shape, dtype=t.bf16):
         ("kron", (127, 127), (31, 31), "kron_flat_bf16,"),
         ("kron", (1024, 1024), (2, 2), "kron_flat_bf16,"),
         ("kron", (3, 3), (1001, 1001), "kron_tiled_bf16_4x512_scalar,"),
-        ("kron", (256, 256), (128, 128), "kron_tiled_bf16_16x256_wide,"),
         ("outer", (4096,), (1024,), "kron_tiled_bf16_16x256,"),
         ("outer", (64,), (32,), "kron_tiled_bf16_64x32,"),
         ("outer", (16383,), (1023,), "kron_flat_bf16,"),
@@ -40,6 +39,19 @@ def empty(*shape, dtype=t.bf16):
 def test_one_launch_of_the_variant_meant_for_the_shape(op, a, b, expected):
     (line,) = gems.explain(op, empty(*a), empty(*b)).splitlines()
     assert line.startswith(f"gems_{expected}")
+
+
+@pytest.mark.parametrize(
+    "a, b", [((127, 127), (101, 101)), ((4, 8, 16, 32),) * 2, ((128, 128), (128, 128))]
+)
+def test_ten_times_the_size_takes_the_same_variants(a, b):
+    def symbols(times):
+        x, y = empty(times * a[0], *a[1:]), empty(*b)
+        grad = empty(*(m * n for m, n in zip(x.shape, b, strict=True)))
+        calls = lambda: (ops.kron(x, y, out=grad), ops._kron_backward(grad, x, y, x.shape, b))  # noqa: E731
+        return {launch.symbol for launch in _C.rehearse(calls)}
+
+    assert symbols(10) == symbols(1)
 
 
 @pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")

@@ -81,9 +81,11 @@ class SplitSums {
   bool needed() const { return count_ > 0; }
   Index count() const { return count_; }
 
-  // Laid out so that the finishing kernel's lanes read neighbours.
-  runtime::Partials partials() const {
-    return {runtime::pointer_to(scratch_), parts_, deep() ? 1 : count_, deep() ? parts_ : 1};
+  // From that sum and that part on. Laid out so that the finishing kernel's lanes read neighbours.
+  runtime::Partials partials(Index sum = 0, Index part = 0) const {
+    const Index part_stride = deep() ? 1 : count_, sum_stride = deep() ? parts_ : 1;
+    return {runtime::pointer_to(scratch_).advanced(part * part_stride + sum * sum_stride), parts_,
+            part_stride, sum_stride};
   }
 
   // How many sums one finishing program takes: the widest tile that has rows for all the parts.

@@ -238,7 +238,6 @@ def _tiled_variants() -> Iterator[Variant]:
         short_y = Tile(64, 4, warps=4 // operands[0].size)
         yield from (_tiled(operands, tile) for tile in (few_x, short_y, odd, odd_short_y))
         yield _tiled(operands, usual, rank=4)
-        yield _tiled(operands, usual, narrow=False)
     for operands in _same(*ALL):
         yield _tiled(operands, plain, rank=4)
     for operands in MIXED:

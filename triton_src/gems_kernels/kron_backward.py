@@ -125,12 +125,12 @@ def _dtypes(dtype: DType) -> dict[str, DType]:
     return tensors | dict.fromkeys(("x_partials", "y_partials"), dtype.accumulator)
 
 
-def _variant(dtype: DType, tile: Tile, rank: int = 2, narrow: bool = True) -> Variant:
-    vector = tile.vector(dtype)
+def _variant(dtype: DType, tile: Tile, rank: int = 2) -> Variant:
+    vector, general = tile.vector(dtype), rank == MAX_RANK
     multiples, equal = indexing.vector_hints(*DIMS, rank, vector)
-    traits = (tile.label(dtype), f"rank{rank}" * (rank > 2), "wide" * (not narrow))
+    traits = ["general"] if general else [tile.label(dtype), f"rank{rank}" * (rank > 2)]
     return Variant(
-        "_".join([dtype.name, *(["general"] if rank == MAX_RANK else filter(None, traits))]),
+        "_".join([dtype.name, *filter(None, traits)]),
         _dtypes(dtype),
         {
             "BLOCK_X": tile.lines,
@@ -144,7 +144,7 @@ def _variant(dtype: DType, tile: Tile, rank: int = 2, narrow: bool = True) -> Va
         multiples=multiples
         | {"grad": vector * dtype.size, "y_count": vector, "grad_batch_stride": vector},
         equal=equal,
-        narrow=narrow,
+        narrow=not general,
         registers=partials.REGISTERS,
     )
 
@@ -157,11 +157,10 @@ def _variants() -> Iterator[Variant]:
         yield from (_variant(dtype, tile) for tile in (usual, few_x, short_y, odd, odd_short_y))
         yield _variant(dtype, few_x, rank=4)
         yield _variant(dtype, plain, rank=4)
-        yield _variant(dtype, Tile(4, 128, warps=4), narrow=False)
     for dtype in (F64, C64):
         yield from (_variant(dtype, tile) for tile in (plain, odd_short_y))
     for dtype in INEXACT:
-        yield _variant(dtype, Tile(2, 256, warps=4, vectors=False), MAX_RANK, narrow=False)
+        yield _variant(dtype, Tile(2, 256, warps=4, vectors=False), MAX_RANK)
 
 
 def _sum_variants() -> Iterator[Variant]:

@@ -2,7 +2,10 @@
 
 #include <c10/util/accumulate.h>
 
+#include <map>
+
 #include "kernels/kron_backward.h"
+#include "ops/kron/pieces.h"
 #include "ops/reduction.h"
 #include "runtime/launch.h"
 
@@ -30,44 +33,69 @@ Reduction::Tile tile_of(const KronBackward::Config& config) {
   return {config.block_y, config.block_x, config.block_y, config.vector};
 }
 
-Plan<KronBackward> plan_products(const Target& target, const at::Tensor& grad, const Layout& layout,
-                                 const std::array<const Side*, 2>& sides, bool batched) {
-  const int y = lane_factor(layout, grad.element_size()), x = 1 - y;
-  Plan<KronBackward> plan;
-  auto& args = plan.args;
-  args.grad = pointer_to(grad);
-  args.x = pointer_to(sides[x]->value);
-  args.y = pointer_to(sides[y]->value);
-  args.x_grad = pointer_to(sides[x]->gradient);
-  args.y_grad = pointer_to(sides[y]->gradient);
-  args.x_count = layout.count(x);
+void set_layout(KronBackward::Args& args, const Layout& layout, int y) {
+  args.x_count = layout.count(1 - y);
   args.y_count = layout.count(y);
-  args.x_dims = layout.dims(x);
+  args.x_dims = layout.dims(1 - y);
   args.y_dims = layout.dims(y);
-  const Index batches = batched ? grad.size(0) : 1;
-  if (batched) {
+}
+
+KronBackward::Args describe(const at::Tensor& grad, const Side& x, const Side& y, Index batches) {
+  KronBackward::Args args;
+  args.grad = pointer_to(grad);
+  args.x = pointer_to(x.value);
+  args.y = pointer_to(y.value);
+  args.x_grad = pointer_to(x.gradient);
+  args.y_grad = pointer_to(y.gradient);
+  if (batches > 1) {
     const auto stride = [](const at::Tensor& each) { return each.defined() ? each.stride(0) : 0; };
     args.grad_batch_stride = stride(grad);
-    args.x_batch_stride = stride(sides[x]->value);
-    args.y_batch_stride = stride(sides[y]->value);
+    args.x_batch_stride = stride(x.value);
+    args.y_batch_stride = stride(y.value);
   }
+  return args;
+}
 
+KronBackward::Args part_of(KronBackward::Args args, const Piece& piece, int y) {
+  args.grad = piece.in_product(args.grad);
+  args.x = piece.in_factor(1 - y, args.x);
+  args.y = piece.in_factor(y, args.y);
+  args.x_grad = piece.in_gradient(1 - y, args.x_grad);
+  args.y_grad = piece.in_gradient(y, args.y_grad);
+  set_layout(args, piece.layout, y);
+  return args;
+}
+
+using Plans = c10::SmallVector<Plan<KronBackward>, 1>;
+
+// All get one variant and one split, so that each of a gradient's sums has as many parts.
+void arrange(const Target& target, Plans& plans, Index batches, Index element_bytes) {
   constexpr Index kWarpsPerSm = 16;  // one full wave, at the kernels' register budget
   // Holds y's partial sums to a sixteenth of a 16-bit gradient's size.
   constexpr Index kMinRowsPerPart = 32;
-  const Reduction problem{args.y_count, args.x_count, batches, grad.element_size(),
-                          kMinRowsPerPart};
-  const auto split_for = [&](const runtime::Variant<KronBackward>& variant) {
-    return problem.split(target, tile_of(variant.config), kWarpsPerSm / variant.warps);
+  const auto problem_of = [&](const Plan<KronBackward>& plan) {
+    return Reduction{plan.args.y_count, plan.args.x_count, batches, element_bytes, kMinRowsPerPart};
   };
-  plan.choose(target, [&](const auto& variant) {
-    return problem.cost(target, tile_of(variant.config), split_for(variant)) *
-           runtime::prefer_narrow(variant);
-  });
-  const runtime::Split split = split_for(*plan.variant);
-  args.chunk = split.chunk;
-  plan.grid = {problem.tiles(tile_of(plan.variant->config)), split.parts};
-  return plan;
+  const Reduction largest = problem_of(plans[0]);
+  const auto split_for = [&](const runtime::Variant<KronBackward>& variant) {
+    return largest.split(target, tile_of(variant.config), kWarpsPerSm / variant.warps);
+  };
+  plans[0].choose(
+      target,
+      [&](const auto& variant) {
+        return largest.cost(target, tile_of(variant.config), split_for(variant)) *
+               runtime::prefer_narrow(variant);
+      },
+      [&](const auto& variant) {
+        return std::all_of(plans.begin() + 1, plans.end(),
+                           [&](const auto& plan) { return variant.accepts(plan.args); });
+      });
+  const runtime::Split split = split_for(*plans[0].variant);
+  for (Plan<KronBackward>& plan : plans) {
+    plan.variant = plans[0].variant;
+    plan.args.chunk = split.chunk;
+    plan.grid = {problem_of(plan).tiles(tile_of(plan.variant->config)), split.parts};
+  }
 }
 
 // For a factor with too many dimensions: the same sums, over a copy of `grad` as a matrix.
@@ -91,19 +119,39 @@ runtime::Dims with_batches(runtime::Dims dims, Index count, Index batches) {
   return dims;
 }
 
+// `layout` is of one of the `batches`, which together fit 32-bit offsets if there are several.
 void run(const Target& target, const at::Tensor& grad, const Layout& layout, const Side& a,
-         const Side& b, runtime::Scalar alpha, bool batched) {
-  Plan<KronBackward> plan = plan_products(target, grad, layout, {&a, &b}, batched);
-  auto& args = plan.args;
-  args.alpha = alpha;
-  const Index batches = batched ? grad.size(0) : 1;
-  const SplitSums x(args.x_grad.span, plan.grid[0] / batches, grad.scalar_type(), grad.device());
-  const SplitSums y(args.y_grad.span, plan.grid[1], grad.scalar_type(), grad.device());
-  args.x_partials = x.partials();
-  args.y_partials = y.partials();
-  runtime::launch(target, plan);
-  finish(target, {args.x_grad, with_batches(args.x_dims, args.x_count, batches), x},
-         {args.y_grad, with_batches(args.y_dims, args.y_count, batches), y});
+         const Side& b, runtime::Scalar alpha, Index batches) {
+  const int y = lane_factor(layout, grad.element_size()), x = 1 - y;
+  KronBackward::Args whole = y ? describe(grad, a, b, batches) : describe(grad, b, a, batches);
+  whole.alpha = alpha;
+  set_layout(whole, layout, y);
+  const auto pieces = cut(layout);
+  Plans plans;
+  for (const Piece& piece : pieces) {
+    plans.push_back({nullptr, pieces.size() > 1 ? part_of(whole, piece, y) : whole});
+  }
+  arrange(target, plans, batches, grad.element_size());
+
+  // Each piece that has a range of a factor adds parts to that range's sums.
+  Index x_parts = 0, y_parts = 0;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    x_parts += pieces[i].firsts[x] == 0 ? plans[i].grid[0] / batches : 0;
+    y_parts += pieces[i].firsts[y] == 0 ? plans[i].grid[1] : 0;
+  }
+  const SplitSums x_sums(whole.x_grad.span, x_parts, grad.scalar_type(), grad.device());
+  const SplitSums y_sums(whole.y_grad.span, y_parts, grad.scalar_type(), grad.device());
+  std::map<Index, Index> x_done, y_done;  // parts so far, by where the range starts
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const Index x_first = pieces[i].firsts[x], y_first = pieces[i].firsts[y];
+    plans[i].args.x_partials = x_sums.partials(x_first, x_done[x_first]);
+    plans[i].args.y_partials = y_sums.partials(y_first, y_done[y_first]);
+    runtime::launch(target, plans[i]);
+    x_done[x_first] += plans[i].grid[0];
+    y_done[y_first] += plans[i].grid[1];
+  }
+  finish(target, {whole.x_grad, with_batches(whole.x_dims, whole.x_count, batches), x_sums},
+         {whole.y_grad, with_batches(whole.y_dims, whole.y_count, batches), y_sums});
 }
 
 }  // namespace
@@ -114,16 +162,31 @@ void differentiate(const Target& target, const at::Tensor& grad, const Side& a, 
   if (!layout.fits_kernels()) {
     return differentiate_as_matrix(target, grad, a, b, alpha);
   }
-  run(target, grad, layout, a, b, alpha, /*batched=*/false);
+  run(target, grad, layout, a, b, alpha, /*batches=*/1);
 }
 
 void differentiate_batches(const Target& target, const at::Tensor& grad, const Side& a,
                            const Side& b) {
+  const Index batches = grad.size(0);
+  if (batches > 1 && pointer_to(grad).span >= runtime::kNarrowLimit) {
+    for (const size_t which : {0, 1}) {
+      const auto half = [&](const at::Tensor& all) {
+        return all.defined() ? all.chunk(2)[which] : all;
+      };
+      const auto halved = [&](const Side& side) {
+        const at::Tensor& all = side.gradient;
+        return Side{side.sizes, half(side.value),
+                    half(all.defined() ? all.view({batches, -1}) : all)};
+      };
+      differentiate_batches(target, half(grad), halved(a), halved(b));
+    }
+    return;
+  }
   const auto item = [](const Factor& all) {
     return Factor{all.sizes.slice(1), all.strides.slice(!all.strides.empty())};
   };
   const Layout layout(grad[0], item(a.factor()), item(b.factor()), {.gradients = true});
-  run(target, grad, layout, a, b, {1}, /*batched=*/true);
+  run(target, grad, layout, a, b, {1}, batches);
 }
 
 void finish(const Target& target, const Unfinished& x, const Unfinished& y) {

@@ -4,6 +4,7 @@
 
 #include "dispatch/scalars.h"
 #include "dispatch/tensors.h"
+#include "ops/kron/pieces.h"
 #include "ops/kron/plan_forward.h"
 #include "runtime/launch.h"
 
@@ -13,6 +14,18 @@ namespace {
 using at::Tensor;
 using runtime::pointer_to;
 using runtime::Target;
+
+Problem part_of(const Problem& whole, const Piece& piece) {
+  Problem part{piece.layout,
+               piece.in_product(whole.out),
+               {piece.in_factor(0, whole.factors[0]), piece.in_factor(1, whole.factors[1])},
+               whole.element_bytes,
+               whole.addend};
+  if (part.addend) {
+    part.addend->values = piece.in_addend(part.addend->values);
+  }
+  return part;
+}
 
 // False, with nothing done, where the factors have too many dimensions for the kernels.
 bool try_launch(const Target& target, const Tensor& out, const Tensor& a, const Tensor& b,
@@ -25,7 +38,9 @@ bool try_launch(const Target& target, const Tensor& out, const Tensor& a, const 
   if (!problem.layout.fits_kernels()) {
     return false;
   }
-  run(target, problem);
+  for (const Piece& piece : cut(problem.layout)) {
+    run(target, part_of(problem, piece));
+  }
   return true;
 }
 
@@ -38,9 +53,8 @@ Tensor as_operand(const Tensor& factor, at::ScalarType dtype) {
 // The most steps along a batch's first dimension that leave a launch its fast variants.
 Index steps_per_launch(const Tensor& out) {
   constexpr Index kSmallProduct = 1024;  // under this the flat kernel takes any number of them
-  const Index narrow = (runtime::kNarrowLimit - 1) / (out.numel() / out.size(0));
-  const bool small = out.size(-2) * out.size(-1) < kSmallProduct;
-  return std::max<Index>(small ? narrow : std::min(narrow, runtime::kMaxGrid[1]), 1);
+  const bool any = out.dim() == 2 || out.size(-2) * out.size(-1) < kSmallProduct;
+  return any ? out.size(0) : runtime::kMaxGrid[1];
 }
 
 // An integer goes in the bits of the real part, since a double could not hold every one.
@@ -68,9 +82,8 @@ void multiply(const Target& target, const Tensor& out, const Tensor& a, const Te
 
 void multiply_batches(const Target& target, const Tensor& out, const Tensor& a, const Tensor& b) {
   const Tensor left = as_operand(a, out.scalar_type()), right = as_operand(b, out.scalar_type());
-  const Index steps = out.size(0), most = out.dim() > 2 ? steps_per_launch(out) : steps;
-  const bool is_too_large = out.dim() > 2 && (steps > most || out.numel() >= runtime::kNarrowLimit);
-  if (!is_too_large && try_launch(target, out, left, right, 0, {.batch_rank = out.dim() - 2})) {
+  const Index steps = out.size(0), most = steps_per_launch(out);
+  if (steps <= most && try_launch(target, out, left, right, 0, {.batch_rank = out.dim() - 2})) {
     return;
   }
   // In pieces along the first dimension. A piece of one step loses that dimension.

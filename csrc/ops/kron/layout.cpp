@@ -7,6 +7,8 @@ namespace {
 
 using Axes = c10::SmallVector<Axis, 8>;
 
+constexpr Axis kOneElement = {1, 1, 1, {}, 0};
+
 // The axes longer than 1, from the product's last dimension to its first.
 Axes interleave(const at::Tensor& product, const Factor& a, const Factor& b, const Uses& uses) {
   const c10::IntArrayRef product_strides = product.strides();
@@ -72,7 +74,17 @@ Layout::Layout(const at::Tensor& product, const Factor& a, const Factor& b, cons
     }
   }
   if (axes_.empty()) {
-    axes_.push_back({1, 1, 1, {}, 0});
+    axes_.push_back(kOneElement);
+  }
+}
+
+void Layout::shorten(Index steps) {
+  if (steps > 1) {
+    axes_.back().size = steps;
+  } else if (axes_.size() > 1) {
+    axes_.pop_back();
+  } else {
+    axes_.back() = kOneElement;
   }
 }
 

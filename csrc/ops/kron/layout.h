@@ -63,6 +63,9 @@ class Layout {
   // One factor's axes, with strides (product, factor, third).
   runtime::Dims dims(int factor) const;
 
+  // Keeps that many steps of the outermost axis.
+  void shorten(Index steps);
+
  private:
   c10::SmallVector<Axis, 8> axes_;
 };
