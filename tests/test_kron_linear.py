@@ -49,6 +49,7 @@ class TestKronLinear(Contract):
     odd = shapes((3, 5), (5, 3), (3, 7))
     aligned = shapes((9,), (4, 8), (24, 16))
     large = shapes((300,), (16, 16), (32, 32))
+    fused_odd = shapes((5,), (11, 13), (37, 29))  # in fp32 too
     long_sums = shapes((3000,), (2, 3), (4, 5))
     op = staticmethod(flat(kron_linear))
     products = (0, 1, 2)
@@ -126,6 +127,34 @@ class TestKronLinear(Contract):
             if ARCH == 90 or fits_anywhere:
                 assert ["kron_linear" in symbol for symbol in launches] == [True]
 
+    @pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")
+    @each(
+        "dtype, factors, fused",
+        [
+            (f32, [(64, 64), (64, 64)], [True]),
+            (f32, [(33, 35), (37, 39)], [True]),
+            (f32, [(5, 7), (3, 9)], [False, False]),
+            (f32, [(3, 3), (16, 16), (32, 32)], [True, False]),
+            (f16, [(2, 3), (4, 4), (32, 32), (1, 1)], [False] * 4),
+            (f16, [(2, 3), (4, 4), (40, 40), (33, 33)], [False, True, False]),
+        ],
+        ids=str,
+    )
+    def test_fp32_and_the_last_two_of_many_are_fused(self, dtype, factors, fused, launches):
+        x, *factors = self.inputs(shapes((2,), *factors, bias=False), dtype, t.whole)
+        want = compositions.kron_linear_by_steps(x.double(), [each.double() for each in factors])
+        assert_equal(kron_linear(x, factors), want.to(dtype))
+        assert ["kron_linear" in symbol for symbol in launches if "sum" not in symbol] == fused
+
+    @each("exponents", [(120, -40, -40), (0, 100, -100), (40, 0, 70), (-140, 60, 60)])
+    @each("layout", [t.embedded, t.transposed])
+    def test_fp32_at_the_ends_of_its_range(self, exponents, layout):
+        for sizes in (self.aligned, self.odd, self.fused_odd):
+            *operands, bias = self.inputs(sizes, f32, t.whole)
+            x, a, b = (each * 2.0**e for each, e in zip(operands, exponents, strict=True))
+            inputs = x, layout(a), layout(b), bias * 2.0 ** sum(exponents)
+            assert_equal(self.op(*inputs), self.oracle(*inputs))
+
     @each("layout", t.LAYOUTS)
     def test_16_bit_gradients_in_every_layout(self, layout):
         inputs = self.inputs(self.aligned, f16, t.whole)
@@ -147,15 +176,16 @@ class TestKronLinear(Contract):
                     got = [x.grad for x in leaves]
                     assert_equal(*([*itertools.compress(x, chosen)] for x in (got, want)))
 
-    def test_the_factors_gradients_are_one_pass(self, launches):
-        check_exactly(self.inputs(shapes((70,), (16, 24), (40, 56)), bf16, t.whole))
+    @each("last", [(40, 56), *[(37, 51)] * (ARCH == 90)])
+    def test_the_factors_gradients_are_one_pass(self, last, launches):
+        check_exactly(self.inputs(shapes((70,), (16, 24), last), bf16, t.whole))
         assert sum("kron_linear_backward" in symbol for symbol in launches) == 1
         assert not any("matmul" in symbol for symbol in launches)
 
     @each("value", [math.nan, math.inf])
     @each("dtype", [f16, bf16, f32])
     def test_a_token_that_is_not_finite_spoils_no_other(self, dtype, value):
-        for sizes in (self.aligned, self.odd):
+        for sizes in (self.aligned, self.odd, self.fused_odd):
             x, *others = self.inputs(sizes, dtype, t.whole)
             x = x.flatten(0, -2)
             want, others_than_3 = self.oracle(x, *others), torch.arange(len(x)) != 3

@@ -88,7 +88,8 @@ class Drawer:
         factors = [self.tensor(*a), self.tensor(*b)]
         if "backward" in self.symbol:
             return ops._kron_linear_backward, y, x, factors, [1, 2]
-        return (lambda: ops.kron_linear(x, factors, out=y),)
+        bias = None if "unbiased" in self.symbol else self.tensor(a[0] * b[0])
+        return (lambda: ops.kron_linear(x, factors, bias, out=y),)
 
     def mv(self):
         rows, columns = self.size(2**18), self.size(2**18)

@@ -106,9 +106,9 @@ def layers(symbol):
 def kron_linear(symbol):
     for grad, *inputs in layers(symbol):
         yield Call(
-            lambda x, a, b, bias, out: ops.kron_linear(x, [a, b], bias, out=out),
-            lambda x, a, b, bias: compositions.kron_linear_by_steps(x, [a, b]) + bias,
-            (*inputs, grad[0]),
+            lambda x, a, b, *bias, out: ops.kron_linear(x, [a, b], *bias, out=out),
+            lambda x, a, b, *bias: sum(bias, compositions.kron_linear_by_steps(x, [a, b])),
+            (*inputs, *([] if "unbiased" in symbol else [grad[0]])),
             programs_per_sm=1,
         )
 
@@ -174,7 +174,9 @@ def matmul(symbol):
 
 
 def splits_its_depth(symbol):
-    tiles = r"_64x64x\d+_(vvv|sss)|f32_.._32x32x32_sss|tn_128x128x32_vvv|matmul_b?f\d\d_general"
+    tiles = (
+        r"_64x64x\d+_(vvv|sss)|f32_.._32x32x(32|64)_sss|tn_128x128x32_vvv|matmul_b?f\d\d_general"
+    )
     return re.search(tiles, symbol)
 
 

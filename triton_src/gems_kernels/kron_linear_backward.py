@@ -70,14 +70,16 @@ def kron_linear_backward(
     partials.deposit((b_sums.T,), wanted, b_grad, index, b_partials, part, index, 1)
 
 
-def _variant(dtype: DType, size: int, stages: int, archs: tuple[int, ...] = HOPPER) -> Variant:
-    multiples, equal = stacks.vector_hints(dtype, ("grad", "x"))
+def _variant(
+    dtype: DType, size: int, stages: int, archs: tuple[int, ...] = HOPPER, vectors: bool = True
+) -> Variant:
+    multiples, equal = stacks.vector_hints(dtype, ("grad", "x")) if vectors else ({}, {})
     groups = size <= 64
     return Variant(
-        f"{dtype.name}_{size}x{size}x{size}",
+        f"{dtype.name}_{size}x{size}x{size}{'_scalar' * (not vectors)}",
         dict.fromkeys(("grad", "x", "a", "b", "a_grad", "b_grad"), dtype)
         | dict.fromkeys(("a_partials", "b_partials"), F32),
-        {"ROWS": size, "GROUPS": groups, "BLOCK": size, "VECTOR": dtype.vector},
+        {"ROWS": size, "GROUPS": groups, "BLOCK": size, "VECTOR": dtype.vector if vectors else 1},
         warps=size // 16,
         multiples=multiples,
         equal=equal | ({} if groups else {"group": 1}),
@@ -91,6 +93,7 @@ def _variants() -> Iterator[Variant]:
     for dtype in (F16, BF16):
         yield _variant(dtype, 64, stages=4, archs=SUPPORTED)
         yield _variant(dtype, 128, stages=2)
+        yield from (_variant(dtype, size, stages=1, vectors=False) for size in (64, 128))
 
 
 KERNELS = [Kernel(kron_linear_backward, list(_variants()))]

@@ -228,6 +228,8 @@ def _fp32() -> Iterator[Variant]:
         yield variant("vvv", Blocks(16, 16, 16, 1, stages=2, registers=64))
         yield variant("sss", Blocks(128, 128, 16, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(128, 64, 32, 8, stages=1), prefetch=True)
+        yield variant("sss", Blocks(64, 64, 32, 4, stages=1), parts=True, prefetch=True)
+        yield variant("sss", Blocks(32, 32, 64, 4, stages=1), parts=True, prefetch=True)
         yield variant("sss", Blocks(32, 32, 32, 2, stages=1), SUPPORTED, parts=True)
         yield variant("sss", Blocks(16, 16, 16, 1, stages=1))
     yield _variant(F32, "nt", "vvs", Blocks(64, 64, 32, 4, stages=2, registers=128))

@@ -79,6 +79,14 @@ Tensor apply(const Step& step, const Tensor& factor, const Tensor& tokens, Tenso
                         : gems::bmm_out(place, left, right);
 }
 
+// The last two factors are a layer of their own, on shorter tokens, which may be one kernel. A
+// narrow last factor would leave its tiles mostly empty.
+bool are_fusable(const Step& step, const Step& next, at::TensorList factors) {
+  constexpr int64_t kLeastWidth = 32;
+  return std::min(step.factor, next.factor) == factors.size() - 2 &&
+         factors.back().size(1) >= kLeastWidth;
+}
+
 // The sum over `outer` and `inner` of the step's gradient times what the step was given.
 Tensor factor_gradient(const Step& step, c10::SymIntArrayRef sizes, const Tensor& grad,
                        const Tensor& tokens) {
@@ -118,12 +126,17 @@ Tensor chain(const Tensor& input, at::TensorList factors, const std::optional<Te
   const Tensor addend = bias.value_or(Tensor());
   const bool takes_bias = steps.back().factor == 0;
   Tensor tokens = input;
-  for (const Step& step : steps) {
-    const Tensor& factor = factors[step.factor];
-    tokens = &step == &steps.back()
-                 ? apply(step, factor, tokens, takes_bias ? addend : Tensor(), out)
-                 : apply(step, factor, tokens);
+  for (size_t i = 0; i + 1 < steps.size(); ++i) {
+    if (out.defined() && i + 2 < steps.size() && are_fusable(steps[i], steps[i + 1], factors)) {
+      const at::TensorList pair = factors.slice(factors.size() - 2);
+      tokens = gems::kron_linear(tokens.reshape({-1, pair[0].size(1) * pair[1].size(1)}), pair);
+      ++i;
+    } else {
+      tokens = apply(steps[i], factors[steps[i].factor], tokens);
+    }
   }
+  tokens = apply(steps.back(), factors[steps.back().factor], tokens, takes_bias ? addend : Tensor(),
+                 out);
   const bool adds = addend.defined() && !takes_bias;
   if (out.defined()) {
     return adds ? out.add_(addend) : out;

@@ -20,10 +20,11 @@ using runtime::Target;
 
 // Spares a call that no variant takes the copies below.
 bool may_fit(const Tensor& input, at::TensorList factors) {
-  constexpr Index kLargestFirst = 128, kWidestSecond = 384;
-  return factors.size() == 2 && input.element_size() == 2 && input.numel() > 0 &&
-         std::max(factors[0].size(0), factors[0].size(1)) <= kLargestFirst &&
-         factors[1].size(1) <= kWidestSecond;
+  const bool is_fp32 = input.scalar_type() == at::kFloat;
+  const Index largest_first = is_fp32 ? 64 : 128, widest_second = is_fp32 ? 64 : 384;
+  return factors.size() == 2 && (input.element_size() == 2 || is_fp32) && input.numel() > 0 &&
+         std::max(factors[0].size(0), factors[0].size(1)) <= largest_first &&
+         factors[1].size(1) <= widest_second;
 }
 
 // With the leading dimensions as one, which copies only where their strides do not allow it.
@@ -122,22 +123,29 @@ Shares share_out(const Target& target, const KronLinear::Args& args,
 double cycles(const Target& target, const KronLinear::Args& args,
               const runtime::Variant<KronLinear>& variant) {
   constexpr double kPerMultiplyAdd = 1 / 2000.0, kPerKeptElement = 0.2, kStepWait = 600;
-  constexpr double kPerCopied = 0.03, kPerVectorElement = 0.06, kPerScalar = 0.3;
+  constexpr double kPerCopied = 0.03, kPerScalar = 0.3;
+  constexpr double kPerVectorElement = 0.24;  // shared among the warps
+  constexpr double kBiasBranch = 1.1;
   // Each slab reads and mixes the tokens again. Past this many the chain is faster, unless the
   // tokens are so few that a second launch is what counts.
   constexpr Index kMostSlabs = 4, kFewSteps = 2;
+  constexpr double kLeastUsedShare = 0.2;  // of an fp32 tile, under which the chain is faster
 
   const KronLinear::Config& tile = variant.config;
   const auto [group, slabs, split] = share_out(target, args, variant);
   const Index programs = ceil_div(split.parts * slabs, target.multiprocessors);
-  if (slabs > kMostSlabs && programs * split.chunk > kFewSteps) {
+  const double k = tile.block_in * tile.in_blocks, n = tile.block_out * tile.out_blocks;
+  const double used = group * (args.a_columns * args.b_columns + args.a_rows * args.b_rows) /
+                      (slabs * tile.rows * (k + n));
+  if ((slabs > kMostSlabs && programs * split.chunk > kFewSteps) ||
+      (tile.split && used < kLeastUsedShare)) {
     return std::numeric_limits<double>::infinity();
   }
-  const double k = tile.block_in * tile.in_blocks, n = tile.block_out * tile.out_blocks;
   const double per_element = tile.copy_engine  ? kPerCopied
-                             : tile.vector > 1 ? kPerVectorElement
+                             : tile.vector > 1 ? kPerVectorElement / variant.warps
                                                : kPerScalar;
-  const double step = tile.rows * (k * (tile.rows + n) * kPerMultiplyAdd + (k + n) * per_element);
+  const double step = tile.rows * (k * (tile.rows + n) * kPerMultiplyAdd + (k + n) * per_element) *
+                      (tile.bias ? kBiasBranch : 1);
   const Index left_over = tile.copy_engine ? args.tokens % group : 0;
   return (tile.rows * tile.rows + k * n) * kPerKeptElement +
          (split.chunk * programs + left_over) * step + (split.chunk + left_over) * kStepWait;
@@ -151,7 +159,7 @@ Plan<KronLinear> plan_forward(const Target& target, const KronLinear::Args& args
       [&](const auto& variant) {
         const KronLinear::Config& tile = variant.config;
         return args.b_columns <= tile.block_in * tile.in_blocks &&
-               group_of(args, args.out, tile) > 0;
+               (tile.bias || !args.bias.data.address) && group_of(args, args.out, tile) > 0;
       });
   if (plan.variant) {
     const Shares shares = share_out(target, args, *plan.variant);
@@ -172,7 +180,7 @@ Plan<KronLinearBackward> plan_backward(const Target& target, const KronLinearBac
         own.group = group_of(args, args.grad, variant.config);
         return own;
       },
-      [](const auto& variant) { return variant.config.rows; },
+      [](const auto& variant) { return variant.config.rows + (variant.config.vector == 1); },
       [&](const auto& variant) {
         return group_of(args, args.grad, variant.config) > 0 &&
                std::max(args.b_rows, args.b_columns) <= variant.config.block;
@@ -208,7 +216,7 @@ bool fused(const Target& target, const Tensor& out, const Tensor& input, at::Ten
 
 bool fused_gradients(const Target& target, const Tensor& grad, const Tensor& input,
                      at::TensorList factors, at::TensorList gradients) {
-  if (!may_fit(input, factors)) {
+  if (input.element_size() != 2 || !may_fit(input, factors)) {
     return false;
   }
   const Tensor rows = as_rows(input), grad_rows = as_rows(grad), b = with_a_unit_stride(factors[1]);

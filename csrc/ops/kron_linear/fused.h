@@ -1,4 +1,4 @@
-// kron_linear with two 16-bit factors that fit on chip. Each function returns false, with nothing
+// kron_linear with two factors that fit on chip. Each function returns false, with nothing
 // done, for any other call. No tensor is empty.
 #pragma once
 

@@ -64,6 +64,14 @@ double storing(const Tiling& tile, const Product& product) {
 
 // With steps in flight, this share of the shorter of loading and multiplying is still not hidden.
 constexpr double kUnhiddenShare = 0.2;
+constexpr double kCompetingShare = 0.6;  // where scalar loads take fused multiply-adds' turns
+
+double unhidden_share(const Tiling& tile) {
+  if (tile.stages == 1) {
+    return 1;
+  }
+  return tile.math == Math::kFma && tile.b == Access::kScalars ? kCompetingShare : kUnhiddenShare;
+}
 
 // Waits, which programs that share a multiprocessor sit out together.
 constexpr double kStepWait = 180;
@@ -97,7 +105,7 @@ double Tiling::microseconds(const runtime::Target& target, const runtime::Progra
                             const Product& product, runtime::Split split) const {
   const Index bytes = product.element_bytes();
   const auto [shorter, longer] = std::minmax({loading(*this, product), multiplying(*this, bytes)});
-  const double step = longer + shorter * (stages > 1 ? kUnhiddenShare : 1);
+  const double step = longer + shorter * unhidden_share(*this);
   const double work = split.chunk * step + storing(*this, product);
   const double waits = split.chunk * (kStepWait + kLoadWait / std::max<Index>(stages - 1, 1)) +
                        m * n * bytes * kStoreWaitByte;

@@ -16,6 +16,7 @@ from aot.parameters import Batch
 from gems_kernels.common import products
 
 SCALE = tl.constexpr(2.0**24)
+UNSCALE = tl.constexpr(2.0**-48)  # of a product
 
 
 @triton.jit
@@ -65,7 +66,7 @@ def result(
 ) -> tl.tensor:
     """The tile whose scaled `sums` these are. If any is not finite, it is computed again."""
     if tl.sum(tl.sum(sums, 1), 0) * 0 == 0:
-        sums *= 1 / (SCALE * SCALE)
+        sums *= UNSCALE
     else:
         # Zeros in the tensor cores' layout: a change of layout would reserve shared memory.
         sums = products.sum_terms(tl.where(sums == 0, sums, 0), a, b, number, place, sizes, terms)
