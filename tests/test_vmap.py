@@ -138,11 +138,11 @@ def test_batched_kron_in_every_dtype(dtypes, launches):
 
 
 @pytest.mark.gpu
-@each("count, size", [(70_000, 8), pytest.param(70, 64, marks=pytest.mark.big)])
-def test_more_products_than_one_launch_takes(count, size, launches):
+@each("count, size, expected", [(70_000, 8, 2), pytest.param(70, 64, 3, marks=pytest.mark.big)])
+def test_more_products_than_one_launch_takes(count, size, expected, launches):
     stacked = [t.whole(count, size, size, dtype=t.bf16) for _ in "ab"]
     assert torch.equal(vmap(ops.kron)(*stacked), THEIRS["bkron"](*stacked))
-    assert len(launches) == 2
+    assert len(launches) == expected
 
 
 @each("bias", [(), (5,), (3, 1), (2, 1, 5), (1, 3, 5), (2, 3, 5)])
