@@ -138,7 +138,7 @@ def test_batched_kron_in_every_dtype(dtypes, launches):
 
 
 @pytest.mark.gpu
-@each("count, size, expected", [(70_000, 8, 2), pytest.param(70, 64, 3, marks=pytest.mark.big)])
+@each("count, size, expected", [(70_000, 8, 2), pytest.param(70, 64, 2, marks=pytest.mark.big)])
 def test_more_products_than_one_launch_takes(count, size, expected, launches):
     stacked = [t.whole(count, size, size, dtype=t.bf16) for _ in "ab"]
     assert torch.equal(vmap(ops.kron)(*stacked), THEIRS["bkron"](*stacked))

@@ -205,11 +205,9 @@ def _dtypes(operands: Operands) -> dict[str, DType]:
     return dict(zip(("out", "x", "y"), operands, strict=True)) | {"addend": operands[0]}
 
 
-def _tiled(
-    operands: Operands, tile: Tile, rank: int = 2, narrow: bool = True, adds: bool = False
-) -> Variant:
+def _tiled(operands: Operands, tile: Tile, rank: int = 2, adds: bool = False) -> Variant:
     dtype = operands[0]
-    vector = tile.vector(dtype)
+    vector, narrow = tile.vector(dtype), rank < MAX_DIMS // 2
     multiples, equal = indexing.vector_hints("x_dims", "y_dims", rank, vector, (0, 2)[: 1 + adds])
     multiples |= dict.fromkeys(("out", "addend"), vector * dtype.size)
     traits = (tile.label(dtype), f"rank{rank}" * (rank > 2), "wide" * (not narrow), "add" * adds)
@@ -246,7 +244,7 @@ def _tiled_variants() -> Iterator[Variant]:
         tiles = Tile(8, 32, warps=4), Tile(8, 128, warps=8), few_x, odd
         yield from (_tiled(operands, tile, adds=True) for tile in tiles)
     for operands in _same(*ALL) + MERGED:
-        yield _tiled(operands, Tile(8, 256, warps=4, vectors=False), MAX_DIMS // 2, False, True)
+        yield _tiled(operands, Tile(8, 256, warps=4, vectors=False), MAX_DIMS // 2, adds=True)
 
 
 def _flat(

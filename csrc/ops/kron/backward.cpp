@@ -2,8 +2,6 @@
 
 #include <c10/util/accumulate.h>
 
-#include <map>
-
 #include "kernels/kron_backward.h"
 #include "ops/kron/pieces.h"
 #include "ops/reduction.h"
@@ -134,21 +132,24 @@ void run(const Target& target, const at::Tensor& grad, const Layout& layout, con
   arrange(target, plans, batches, grad.element_size());
 
   // Each piece that has a range of a factor adds parts to that range's sums.
-  Index x_parts = 0, y_parts = 0;
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    x_parts += pieces[i].firsts[x] == 0 ? plans[i].grid[0] / batches : 0;
-    y_parts += pieces[i].firsts[y] == 0 ? plans[i].grid[1] : 0;
-  }
-  const SplitSums x_sums(whole.x_grad.span, x_parts, grad.scalar_type(), grad.device());
-  const SplitSums y_sums(whole.y_grad.span, y_parts, grad.scalar_type(), grad.device());
-  std::map<Index, Index> x_done, y_done;  // parts so far, by where the range starts
+  const auto parts_before = [&](size_t end, int factor, Index first) {
+    Index parts = 0;
+    for (size_t i = 0; i < end; ++i) {
+      const Index own = factor == x ? plans[i].grid[0] / batches : plans[i].grid[1];
+      parts += pieces[i].firsts[factor] == first ? own : 0;
+    }
+    return parts;
+  };
+  const auto sums_for = [&](int factor, const runtime::Pointer& gradient) {
+    return SplitSums(gradient.span, parts_before(pieces.size(), factor, 0), grad.scalar_type(),
+                     grad.device());
+  };
+  const SplitSums x_sums = sums_for(x, whole.x_grad), y_sums = sums_for(y, whole.y_grad);
   for (size_t i = 0; i < pieces.size(); ++i) {
     const Index x_first = pieces[i].firsts[x], y_first = pieces[i].firsts[y];
-    plans[i].args.x_partials = x_sums.partials(x_first, x_done[x_first]);
-    plans[i].args.y_partials = y_sums.partials(y_first, y_done[y_first]);
+    plans[i].args.x_partials = x_sums.partials(x_first, parts_before(i, x, x_first));
+    plans[i].args.y_partials = y_sums.partials(y_first, parts_before(i, y, y_first));
     runtime::launch(target, plans[i]);
-    x_done[x_first] += plans[i].grid[0];
-    y_done[y_first] += plans[i].grid[1];
   }
   finish(target, {whole.x_grad, with_batches(whole.x_dims, whole.x_count, batches), x_sums},
          {whole.y_grad, with_batches(whole.y_dims, whole.y_count, batches), y_sums});

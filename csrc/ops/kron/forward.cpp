@@ -38,8 +38,12 @@ bool try_launch(const Target& target, const Tensor& out, const Tensor& a, const 
   if (!problem.layout.fits_kernels()) {
     return false;
   }
-  for (const Piece& piece : cut(problem.layout)) {
-    run(target, part_of(problem, piece));
+  if (is_one_piece(problem.layout)) {
+    run(target, problem);
+  } else {
+    for (const Piece& piece : cut(problem.layout)) {
+      run(target, part_of(problem, piece));
+    }
   }
   return true;
 }

@@ -7,6 +7,7 @@
 #include <c10/util/SmallVector.h>
 
 #include <array>
+#include <numeric>
 
 #include "runtime/arguments.h"
 
@@ -69,6 +70,12 @@ class Layout {
  private:
   c10::SmallVector<Axis, 8> axes_;
 };
+
+// The fewest steps of `slab` elements that cover a multiple of `bytes`.
+inline Index steps_to_align(Index bytes, Index slab, Index element_bytes) {
+  const Index elements = bytes / element_bytes;
+  return elements / std::gcd(slab, elements);
+}
 
 // A view of a product with all of a's dimensions first, then all of b's, but for those of size 1.
 // Reshaped, it is the outer product of the flattened factors.

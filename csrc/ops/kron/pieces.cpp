@@ -29,19 +29,22 @@ Pointer part(Pointer whole, Index offset, const Layout& layout, Stride stride) {
 // Of nearly equal length, and on cache lines where a piece has enough steps for that.
 Index steps_per_piece(const Axis& axis, Index inner_span) {
   const Index room = std::max<Index>(kNarrowLimit - 1 - inner_span, 0) / axis.product_stride + 1;
-  const Index unit = std::min<Index>(std::bit_floor<uint64_t>(room), runtime::kLineBytes);
+  const Index aligned = steps_to_align(runtime::kLineBytes, axis.product_stride, 1);  // any dtype
+  const Index unit = std::min<Index>(std::bit_floor<uint64_t>(room), aligned);
   const Index pieces = ceil_div(axis.size, room / unit * unit);
   return runtime::round_up(ceil_div(axis.size, pieces), unit);
 }
 
+Index inner_span(const Layout& layout) {
+  return span_of(layout.axes().slice(0, layout.axes().size() - 1), &Axis::product_stride);
+}
+
 void add_pieces(const Piece& whole, c10::SmallVectorImpl<Piece>& pieces) {
-  const c10::ArrayRef<Axis> axes = whole.layout.axes(), inner = axes.slice(0, axes.size() - 1);
-  const Axis& axis = axes.back();
-  const Index inner_span = span_of(inner, &Axis::product_stride);
-  if (span_of(axes, &Axis::product_stride) < kNarrowLimit || axis.product_stride < inner_span) {
+  if (is_one_piece(whole.layout)) {
     return pieces.push_back(whole);
   }
-  const Index steps = steps_per_piece(axis, inner_span);
+  const Axis& axis = whole.layout.axes().back();
+  const Index steps = steps_per_piece(axis, inner_span(whole.layout));
   for (Index first = 0; first < axis.size; first += steps) {
     Piece piece = whole;
     piece.layout.shorten(std::min(steps, axis.size - first));
@@ -73,6 +76,11 @@ Pointer Piece::in_gradient(int factor, Pointer whole) const {
 Pointer Piece::in_addend(Pointer whole) const {
   return part(whole, std::reduce(third_offsets.begin(), third_offsets.end()), layout,
               &Axis::third_stride);
+}
+
+bool is_one_piece(const Layout& layout) {
+  return span_of(layout.axes(), &Axis::product_stride) < kNarrowLimit ||
+         layout.axes().back().product_stride < inner_span(layout);
 }
 
 c10::SmallVector<Piece, 1> cut(const Layout& layout) {

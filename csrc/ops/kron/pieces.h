@@ -20,8 +20,10 @@ struct Piece {
   runtime::Pointer in_addend(runtime::Pointer whole) const;
 };
 
-// No piece has a longer range than the first. A product that is small enough, or whose elements
-// overlap, is one piece.
+// Whether the product is small enough, or cannot be cut because its elements overlap.
+bool is_one_piece(const Layout& layout);
+
+// No piece has a longer range than the first.
 c10::SmallVector<Piece, 1> cut(const Layout& layout);
 
 }  // namespace gems::ops::kron

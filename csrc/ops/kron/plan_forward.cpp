@@ -1,7 +1,5 @@
 #include "ops/kron/plan_forward.h"
 
-#include <numeric>
-
 #include "kernels/kron.h"
 #include "runtime/launch.h"
 
@@ -110,12 +108,6 @@ Plan<KronTiled> plan_tiled(const Target& target, const Problem& problem) {
 // The flat kernel locates each element of a vector once, at about the cost of storing the vector.
 // Over this many periods that adds a half.
 Index periods_to_amortise(Index vector) { return 2 * vector; }
-
-// The fewest steps of `slab` elements that cover a multiple of `bytes`.
-Index steps_to_align(Index bytes, Index slab, Index element_bytes) {
-  const Index elements = bytes / element_bytes;
-  return elements / std::gcd(slab, elements);
-}
 
 // How many of the outermost axis's `steps` make a period, when each covers `slab` elements. A
 // period is whole vectors, and whole cache lines where that still leaves enough periods.
