@@ -176,7 +176,7 @@ class TestKronLinear(Contract):
                     got = [x.grad for x in leaves]
                     assert_equal(*([*itertools.compress(x, chosen)] for x in (got, want)))
 
-    @each("last", [(40, 56), *[(37, 51)] * (ARCH == 90)])
+    @each("last", [(40, 56), *[(37, 51), (72, 120), (70, 111)] * (ARCH == 90)])
     def test_the_factors_gradients_are_one_pass(self, last, launches):
         check_exactly(self.inputs(shapes((70,), (16, 24), last), bf16, t.whole))
         assert sum("kron_linear_backward" in symbol for symbol in launches) == 1

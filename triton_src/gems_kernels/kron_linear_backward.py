@@ -71,12 +71,17 @@ def kron_linear_backward(
 
 
 def _variant(
-    dtype: DType, size: int, stages: int, archs: tuple[int, ...] = HOPPER, vectors: bool = True
+    dtype: DType,
+    size: int,
+    stages: int,
+    archs: tuple[int, ...] = HOPPER,
+    *,
+    vectors: bool = True,
+    groups: bool = True,
 ) -> Variant:
     multiples, equal = stacks.vector_hints(dtype, ("grad", "x")) if vectors else ({}, {})
-    groups = size <= 64
     return Variant(
-        f"{dtype.name}_{size}x{size}x{size}{'_scalar' * (not vectors)}",
+        f"{dtype.name}_{size}x{size}x{size}{'_scalar' * (not vectors)}{'_single' * (not groups)}",
         dict.fromkeys(("grad", "x", "a", "b", "a_grad", "b_grad"), dtype)
         | dict.fromkeys(("a_partials", "b_partials"), F32),
         {"ROWS": size, "GROUPS": groups, "BLOCK": size, "VECTOR": dtype.vector if vectors else 1},
@@ -92,8 +97,10 @@ def _variant(
 def _variants() -> Iterator[Variant]:
     for dtype in (F16, BF16):
         yield _variant(dtype, 64, stages=4, archs=SUPPORTED)
-        yield _variant(dtype, 128, stages=2)
-        yield from (_variant(dtype, size, stages=1, vectors=False) for size in (64, 128))
+        yield _variant(dtype, 64, stages=1, vectors=False)
+        for groups in (False, True):
+            yield _variant(dtype, 128, stages=2, groups=groups)
+            yield _variant(dtype, 128, stages=1, vectors=False, groups=groups)
 
 
 KERNELS = [Kernel(kron_linear_backward, list(_variants()))]

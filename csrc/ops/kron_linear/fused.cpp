@@ -169,9 +169,17 @@ Plan<KronLinear> plan_forward(const Target& target, const KronLinear::Args& args
   return plan;
 }
 
+// In proportion to the time for one token.
+double time_per_token(const KronLinearBackward::Args& args,
+                      const KronLinearBackward::Config& tile) {
+  constexpr double kScalarCost = 2.1, kGroupsCost = 1.1;  // the latter for registers that spill
+  const auto group = static_cast<double>(group_of(args, args.grad, tile));
+  return tile.rows * tile.rows * tile.block * (tile.vector > 1 ? 1 : kScalarCost) *
+         (tile.groups ? kGroupsCost : 1) / group;
+}
+
 Plan<KronLinearBackward> plan_backward(const Target& target, const KronLinearBackward::Args& args) {
-  // A program's sums, in fp32, are as large as the tiles of two steps.
-  constexpr Index kMinSteps = 8;
+  constexpr Index kMinSteps = 2;  // whose tiles are as large as a program's sums in fp32
   Plan<KronLinearBackward> plan;
   plan.choose_fitted(
       target,
@@ -180,7 +188,7 @@ Plan<KronLinearBackward> plan_backward(const Target& target, const KronLinearBac
         own.group = group_of(args, args.grad, variant.config);
         return own;
       },
-      [](const auto& variant) { return variant.config.rows + (variant.config.vector == 1); },
+      [&](const auto& variant) { return time_per_token(args, variant.config); },
       [&](const auto& variant) {
         return group_of(args, args.grad, variant.config) > 0 &&
                std::max(args.b_rows, args.b_columns) <= variant.config.block;
