@@ -60,7 +60,11 @@ def test_ten_times_the_size_takes_the_same_variants(a, b):
     [
         (t.bf16, (4, 4096, 4096, 4096), "n", "matmul_tma_bf16_nn_128x256x64,"),
         (t.bf16, (32, 2048, 128, 2048), "t", "matmul_tma_bf16_nt_128x128x64,"),
-        (t.f16, (16, 4096, 40, 4096), "t", "matmul_strips_f16_nt_64x256x64,"),
+        (t.f16, (16, 4096, 40, 4096), "t", "matmul_strips_f16_nt_64x256x64_threads,"),
+        (t.f16, (16, 2360, 24, 2360), "n", "matmul_tma_f16_nn_.*_threads,"),
+        (t.bf16, (3500, 112, 112, 208), "n", "matmul_tma_bf16_nn_128x256x64"),
+        (t.bf16, (10, 5125, 30, 5125), "t", "matmul_bf16_nt_.*x16_sss,"),
+        (t.bf16, (448, 1, 128, 512), "n", "mv_bf16_columns_32x64_unroll2,"),
         (t.f16, (64, 197, 64, 197), "t", "matmul_f16_nt_.*_vvs,"),
         (t.bf16, (8, 1023, 1023, 1023), "n", "matmul_bf16_nn_128x128x64_sss,"),
         (t.bf16, (256, 1, 128, 1023), "t", "mv_bf16_rows_"),
@@ -93,6 +97,23 @@ def test_a_factor_that_is_wider_than_the_others_gets_its_gradient_by_vectors():
     x, factors = empty(512, 168 * 160), [empty(168, 168), empty(160, 160)]
     text = gems.explain(ops._kron_linear_backward, x, x, factors, [1])
     assert "matmul" in text and not re.search("general|sss|_x", text)
+
+
+@pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")
+@pytest.mark.parametrize(
+    "first, second, expected",
+    [
+        (8, 40, "64x64x64"),
+        (8, 128, "128x128x128"),
+        (4, 70, "128x128x128_scalar"),
+        (112, 128, "128x128x128_single"),
+        (111, 127, "128x128x128_scalar_single"),
+    ],
+)
+def test_fused_gradients_group_their_tokens_where_several_fit(first, second, expected):
+    x, factors = empty(4608, first * second), [empty(first, first), empty(second, second)]
+    launch = _C.rehearse(lambda: ops._kron_linear_backward(x, x, factors, [1, 2]))[0]
+    assert launch.symbol == f"gems_kron_linear_backward_bf16_{expected}"
 
 
 def test_the_gradient_of_a_sum_gets_vector_loads():

@@ -144,7 +144,7 @@ def product_sizes(symbol):
     else:
         larger = on_gpu((1, m, 6 * k + 8, n), (1, m - 1, 6 * k + 3, n - 1))
         larger += on_gpu((600, 8, k + 8, 8)) if "tma" in symbol else []
-    if "pps" in symbol:
+    if "_pp" in symbol:
         larger.append((2, m + 2, depth - 6, n + 2))
     return [(2, m + 8, depth, n + 8), (2, m + 3, depth - 5, n + 1), *larger]
 

@@ -16,6 +16,7 @@ SHARED_MEMORY = {
 SUPPORTED = tuple(SHARED_MEMORY)
 USUAL = (80, 90, 100, 120)  # what a build that sees no GPU is for
 HOPPER = (90,)  # for variants that need its features, or have shown their worth only there
+NOT_HOPPER = tuple(arch for arch in SUPPORTED if arch not in HOPPER)
 
 _SPELLING = re.compile(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[af]?(?:\+PTX)?", re.IGNORECASE)
 _MAJOR_ATTRIBUTE, _MINOR_ATTRIBUTE = 75, 76  # CUdevice_attribute

@@ -64,7 +64,9 @@ def guards(kernel: Kernel, variant: Variant) -> Iterator[str]:
     for name, rank in variant.ranks.items():
         if rank < MAX_DIMS:
             yield f"args.{name}[{rank}].size == 0"
-    yield from (f"args.{name}.data.address == 0" for name in kernel.absent(variant))
+    for name in kernel.absent(variant):
+        if name not in kernel.spare:
+            yield f"args.{name}.data.address == 0"
 
 
 def _words(kernel: Kernel, variant: Variant) -> tuple[list[int], list[tuple[int, Leaf]]]:

@@ -47,7 +47,7 @@ class Variant:
     # False keeps Hopper to mma.sync. wgmma takes TF32 operands only if they run along the depth,
     # and Triton transposes the others an element at a time.
     wgmma: bool = True
-    # The tile that each Descriptor moves. One that is left out must be null, and is None.
+    # The tile that each Descriptor moves. One that is left out is None, and must be null or spare.
     boxes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     archs: tuple[int, ...] = SUPPORTED
 
@@ -81,6 +81,7 @@ class Kernel:
     function: Any  # decorated with triton.jit
     variants: Sequence[Variant]
     far: tuple[str, ...] = ()  # pointers that every variant offsets in 64 bits: any span will do
+    spare: tuple[str, ...] = ()  # descriptors that a variant may leave out although they are given
     asserts: bool = False  # keep tl.device_assert, which Triton otherwise drops
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, SUPPORTED
+from aot.archs import HOPPER, NOT_HOPPER, SUPPORTED
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, COMMON, F16, F32, DType
 from aot.parameters import Batch, Dims, Index, Partials, Scalar
@@ -197,14 +197,18 @@ def _16_bit(dtype: DType) -> Iterator[Variant]:
         yield variant("vvv", Blocks(32, 32, 64, 2, stages=2, registers=96))
         yield variant("pps", Blocks(128, 128, 64, 8, stages=3))
         yield variant("pps", Blocks(64, 64, 64, 4, stages=3, registers=128))
-        if layout.startswith("t"):  # otherwise its runs of a are too short
+        yield variant("ppp", Blocks(128, 128, 32, 8, stages=2, registers=128))
+        if layout == "tn":  # otherwise its runs along the depth are too short
             yield variant("sss", Blocks(128, 256, 32, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(128, 128, 64, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(64, 64, 64, 4, stages=1), SUPPORTED, parts=True, prefetch=True)
+        yield variant("sss", Blocks(64, 128, 16, 4, stages=1), prefetch=True)
         yield variant("sss", Blocks(32, 32, 32, 2, stages=1))
-    # Few rows and columns, with b along the depth.
+    # With b along the depth: few rows and columns, and shallow products with odd rows.
     for layout in ("nt", "tt"):
         yield _variant(dtype, layout, "vvv", Blocks(16, 16, 64, 1, stages=2))
+        yield _variant(dtype, layout, "sss", Blocks(128, 64, 16, 4, stages=1), prefetch=True)
+    yield _variant(dtype, "nt", "sss", Blocks(64, 64, 16, 4, stages=1), prefetch=True)
     # kron_linear's chain: a small matrix applied to many, its gradient, and a large one's gradient.
     yield _variant(dtype, "nn", "xvv", Blocks(16, 128, 16, 1, stages=1))
     yield _variant(dtype, "nn", "xss", Blocks(16, 64, 16, 1, stages=1))
@@ -224,7 +228,8 @@ def _fp32() -> Iterator[Variant]:
             yield variant("vvv", Blocks(128, 64, 16, 4, stages=4, registers=168))
         else:
             yield variant("vvv", Blocks(128, 64, 32, 8, stages=3, registers=128))
-        yield variant("vvv", Blocks(64, 64, 32, 4, stages=3, registers=128), SUPPORTED, parts=True)
+        archs = NOT_HOPPER if layout.startswith("t") else SUPPORTED  # there scalars are faster
+        yield variant("vvv", Blocks(64, 64, 32, 4, stages=3, registers=128), archs, parts=True)
         yield variant("vvv", Blocks(16, 16, 16, 1, stages=2, registers=64))
         yield variant("sss", Blocks(128, 128, 16, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(128, 64, 32, 8, stages=1), prefetch=True)

@@ -11,9 +11,9 @@ import triton.language as tl
 
 from aot.archs import HOPPER
 from aot.declaration import Kernel, Variant
-from aot.dtypes import BF16, F16, F32, TF32, DType
+from aot.dtypes import BF16, F16, F32, TF32, VECTOR_BYTES, DType
 from aot.parameters import Batch, Descriptor, Dims, Index, Scalar
-from gems_kernels.common import products, split, stream
+from gems_kernels.common import elements, products, split, stream
 from gems_kernels.common.products import LAYOUTS, Blocks
 
 
@@ -33,7 +33,7 @@ def _load(
 
 
 @triton.jit
-def _store(
+def _copy_out(
     out: Descriptor, place: tl.tuple, tile: tl.tensor, bias_tiles: Descriptor, beta: tl.tensor
 ) -> None:
     """In slices as wide as out's box, which leaves more shared memory to the operands."""
@@ -41,8 +41,8 @@ def _store(
     if tile.shape[1] > out.block_shape[2]:
         HALF: tl.constexpr = tile.shape[1] // 2
         left, right = tl.split(tl.permute(tl.reshape(tile, (tile.shape[0], 2, HALF)), (0, 2, 1)))
-        _store(out, place, left, bias_tiles, beta)
-        _store(out, (batch, m, n + HALF), right, bias_tiles, beta)
+        _copy_out(out, place, left, bias_tiles, beta)
+        _copy_out(out, (batch, m, n + HALF), right, bias_tiles, beta)
     else:
         if bias_tiles is not None:
             tile += beta * _load(bias_tiles, batch, m, n, False).to(tl.float32)
@@ -51,14 +51,27 @@ def _store(
 
 
 @triton.jit
+def _write_out(out: Batch, place: tl.tuple, tile: tl.tensor, sizes: tl.tuple) -> None:
+    """The threads' own stores lose less than the copy engine where rows end inside a sector."""
+    batch, m, n = place
+    VECTOR: tl.constexpr = 128 // out.data.dtype.element_ty.primitive_bitwidth
+    i, j = tl.arange(0, tile.shape[0]), tl.arange(0, tile.shape[1])
+    corner = products.matrix(out, batch) + (m * out.row_stride + n)
+    inside = (i < sizes[0] - m)[:, None] & (j < sizes[1] - n)[None, :]
+    elements.store(corner, i[:, None] * out.row_stride + j[None, :], (tile,), inside, VECTOR)
+
+
+@triton.jit
 def matmul_tma(
-    out: Descriptor,
+    out: Batch,
+    out_tiles: Descriptor,
     a: Descriptor,
     b: Descriptor,
     bias_tiles: Descriptor,
     bias: Batch,
     alpha: Scalar,
     beta: Scalar,
+    rows: Index,
     columns: Index,
     depth: Index,
     tiles: Index,
@@ -69,6 +82,7 @@ def matmul_tma(
     STAGES: tl.constexpr,
     A_TRANSPOSED: tl.constexpr,
     B_TRANSPOSED: tl.constexpr,
+    COPIES_OUT: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
     """beta * bias + alpha * a b, where fp32 operands are multiplied as TF32.
@@ -92,12 +106,16 @@ def matmul_tma(
         if bias_tiles is None:
             j = n + tl.arange(0, BLOCK_N)
             result += bias_scale * products.bias_row(bias, batch, j, columns)
-        _store(out, (batch, m, n), result, bias_tiles, bias_scale)
+        if COPIES_OUT:
+            _copy_out(out_tiles, (batch, m, n), result, bias_tiles, bias_scale)
+        else:
+            _write_out(out, (batch, m, n), result, (rows, columns))
 
 
 @triton.jit
 def matmul_strips(
-    out: Descriptor,
+    out: Batch,
+    out_tiles: Descriptor,
     a: Descriptor,
     b: Descriptor,
     bias_tiles: Descriptor,
@@ -117,6 +135,7 @@ def matmul_strips(
     STAGES: tl.constexpr,
     A_TRANSPOSED: tl.constexpr,
     B_TRANSPOSED: tl.constexpr,
+    COPIES_OUT: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
     """The same for a depth of one step, as in attention scores, and with fp32 exact.
@@ -145,27 +164,39 @@ def matmul_strips(
         result = scale * sums
         if bias_tiles is None:
             result += row
-        _store(out, (batch, m, n), result, bias_tiles, bias_scale)
+        if COPIES_OUT:
+            _copy_out(out_tiles, (batch, m, n), result, bias_tiles, bias_scale)
+        else:
+            _write_out(out, (batch, m, n), result, (rows, columns))
 
 
 def _variant(
-    operands: DType, layout: str, blocks: Blocks, store_n: int, bias_tiles: bool = False
+    operands: DType, layout: str, blocks: Blocks, store_n: int = 0, bias_tiles: bool = False
 ) -> Variant:
+    """The copy engine stores `store_n` columns at a time. With none, the threads store the tile."""
     dtype = F32 if operands == TF32 else operands
     a_transposed, b_transposed = LAYOUTS[layout]
     m, n, k = blocks.m, blocks.n, blocks.k
-    boxes = dict.fromkeys(("out", "bias_tiles")[: 1 + bias_tiles], (1, m, store_n))
-    boxes["a"] = (1, k, m) if a_transposed else (1, m, k)
-    boxes["b"] = (1, n, k) if b_transposed else (1, k, n)
-    others = ("out", "bias", "bias_tiles", "a_terms", "b_terms")
+    boxes = {
+        "a": (1, k, m) if a_transposed else (1, m, k),
+        "b": (1, n, k) if b_transposed else (1, k, n),
+    }
+    if store_n:
+        boxes |= dict.fromkeys(("out_tiles", "bias_tiles")[: 1 + bias_tiles], (1, m, store_n))
+    constants = blocks.constants | {"COPIES_OUT": store_n > 0}
+    constants |= {"A_TRANSPOSED": a_transposed, "B_TRANSPOSED": b_transposed}
+    suffix = "_bias" if bias_tiles else "" if store_n else "_threads"
+    # No row of out ends inside 16 bytes of a store.
+    counts = ("columns", "out.batch_stride", "out.row_stride")
+    others = ("out", "out_tiles", "bias", "bias_tiles", "a_terms", "b_terms")
     return Variant(
-        f"{operands.name}_{layout}_{blocks.label}{'_bias' * bias_tiles}",
+        f"{operands.name}_{layout}_{blocks.label}{suffix}",
         dict.fromkeys(("a", "b"), operands) | dict.fromkeys(others, dtype),
-        blocks.constants | {"A_TRANSPOSED": a_transposed, "B_TRANSPOSED": b_transposed},
+        constants,
         blocks.warps,
         ranks={"order": products.ORDER_RANK},
-        multiples={"columns": dtype.vector},  # no row of out ends inside 16 bytes of a store
-        equal={"bias.row_stride": 0},
+        multiples=dict.fromkeys(counts, dtype.vector) | {"out.data": VECTOR_BYTES},
+        equal={"bias.row_stride": 0, "out.column_stride": 1},
         narrow=True,
         registers=blocks.registers,
         stages=blocks.stages,
@@ -187,16 +218,25 @@ def _tiles() -> Iterator[Variant]:
         yield variant(Blocks(64, 128, 128, 4, stages=4), store_n=128)
         yield variant(Blocks(128, 256, 64, 8, stages=3), store_n=128, bias_tiles=True)
         yield variant(Blocks(64, 128, 64, 4, stages=3), store_n=128, bias_tiles=True)
+        yield variant(Blocks(64, 64, 128, 4, stages=6), store_n=64)  # a small result, a long depth
+        yield variant(Blocks(128, 128, 64, 4, stages=3))
+        if layout != "tt":
+            yield variant(Blocks(128, 256, 64, 8, stages=3))
+        if layout == "nt":
+            yield variant(Blocks(64, 256, 32, 4, stages=3), store_n=256)
+        if layout.startswith("t"):
+            yield variant(Blocks(128, 32, 64, 4, stages=4), store_n=32)
     for layout, bias_tiles in itertools.product(LAYOUTS, (False, True)):
         blocks = Blocks(128, 128, 32, 4, stages=3, registers=254)
         yield _variant(TF32, layout, blocks, store_n=32, bias_tiles=bias_tiles)
 
 
 def _strips() -> Iterator[Variant]:
-    """From shallow to deep, since the plan takes the first that holds the depth."""
     for dtype in (F16, BF16):
-        yield _variant(dtype, "nt", Blocks(64, 256, 64, 4, stages=3), store_n=256)
+        yield _variant(dtype, "nt", Blocks(64, 256, 64, 4, stages=3))
         yield _variant(dtype, "nt", Blocks(64, 128, 64, 4, stages=3), store_n=128, bias_tiles=True)
+        for layout in ("nt", "tt"):
+            yield _variant(dtype, layout, Blocks(64, 128, 128, 4, stages=3))
         yield _variant(dtype, "nt", Blocks(64, 128, 256, 4, stages=3), store_n=128)
     for layout in LAYOUTS:
         variant = partial(_variant, F32, layout, store_n=64)
@@ -206,4 +246,7 @@ def _strips() -> Iterator[Variant]:
             yield variant(Blocks(64, 64, 128, 4, stages=2))
 
 
-KERNELS = [Kernel(matmul_tma, list(_tiles())), Kernel(matmul_strips, list(_strips()))]
+KERNELS = [
+    Kernel(matmul_tma, list(_tiles()), spare=("out_tiles",)),
+    Kernel(matmul_strips, list(_strips()), spare=("out_tiles",)),
+]

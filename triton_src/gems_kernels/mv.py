@@ -168,6 +168,8 @@ def _row_major(dtype: DType) -> Iterator[Variant]:
 
 
 def _column_major(dtype: DType) -> Iterator[Variant]:
+    if dtype.size == 2:  # with few warps, the sum across them is short
+        yield _variant(dtype, Tile(32, 8, warps=2), by_rows=False, unroll=2)
     deep = Tile(128, 8, warps=8)  # runs of one cache line, which leaves few partial sums
     yield _variant(dtype, deep, by_rows=False)
     yield _variant(dtype, deep, by_rows=False, unroll=4)  # takes a small matrix in one launch

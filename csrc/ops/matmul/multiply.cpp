@@ -50,7 +50,8 @@ void multiply_matrices(const Target& target, const Product& product) {
   // A few vectors are spread over the whole GPU, where tiles would walk a long depth on a few
   // multiprocessors. But each reads the matrix from L2 again.
   constexpr Index kFewVectors = 32;
-  constexpr double kFromCache = 0.7;  // of the time that their plan expects from memory
+  // Of the time that their plan expects from memory, with vector loads and with scalar ones.
+  constexpr double kVectorsFromCache = 1.1, kScalarsFromCache = 0.55;
 
   const bool exact_fp32 = product.dtype() == at::kFloat && !allows_tf32();
   auto tma = exact_fp32 ? Plan<kernels::MatmulTma>() : plan_tma(target, product);
@@ -61,7 +62,8 @@ void multiply_matrices(const Target& target, const Product& product) {
   if (product.batches == 1 && std::min(product.rows, product.columns) <= kFewVectors) {
     const Product batch = as_vectors(product);
     auto vectors = plan_vectors(target, batch);
-    if (vectors.cost * kFromCache < std::min({tiny.cost, tma.cost, strips.cost, pointers.cost})) {
+    const double share = vectors.variant->config.vector > 1 ? kVectorsFromCache : kScalarsFromCache;
+    if (vectors.cost * share < std::min({tiny.cost, tma.cost, strips.cost, pointers.cost})) {
       return run(target, batch, vectors);
     }
   }

@@ -9,8 +9,7 @@ using runtime::Split;
 
 Tiling tiling_of(const Matmul::Config& config, const Product& product) {
   const auto access = [](Index vector) {
-    using enum Tiling::Access;
-    return vector == 1 ? kScalars : vector == 2 ? kPairs : kVectors;
+    return vector > 2 ? Tiling::Access::kVectors : Tiling::Access::kScalars;
   };
   Tiling tiling = Tiling::of(config);
   if (config.split) {

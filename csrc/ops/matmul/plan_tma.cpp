@@ -26,7 +26,8 @@ Descriptor describe(const Batch& tensor, Index batches, Index rows, Index column
 template <class Args>
 Args described(const Product& product) {
   Args args;
-  args.out = describe(product.out, product.batches, product.rows, product.columns);
+  args.out = product.out;
+  args.out_tiles = describe(product.out, product.batches, product.rows, product.columns);
   args.a = describe(product.a, product.batches, product.rows, product.depth);
   args.b = describe(product.b, product.batches, product.depth, product.columns);
   const Descriptor tiles = describe(product.bias, product.batches, product.rows, product.columns);
@@ -37,6 +38,7 @@ Args described(const Product& product) {
   }
   args.alpha = product.alpha;
   args.beta = product.beta;
+  args.rows = product.rows;
   args.columns = product.columns;
   args.depth = product.depth;
   return args;
@@ -50,37 +52,28 @@ bool suits(const Config& config, const Product& product) {
          Tiling::of(config).tiles(product) < runtime::kNarrowLimit;
 }
 
-// Keeping b gains where loading it again is dear: it has to be split, or its rows end inside a
-// sector, or tiles of the bias compete with it.
-bool gains_from_strips(const Product& product, const MatmulStrips::Args& args,
-                       const Tiling& tiling) {
-  constexpr Index kShallowStep = 64;  // a deeper one must be over half full
-  constexpr Index kFewTerms = 16;     // under this, fused multiply-adds do fp32 faster
-  if (tiling.k > kShallowStep && product.depth <= tiling.k / 2) {
-    return false;
-  }
-  if (product.dtype() == at::kFloat) {
-    return product.depth >= kFewTerms;
-  }
-  return args.bias_tiles.data.address != 0 ||
-         product.depth * product.element_bytes() % runtime::kSectorBytes != 0;
+template <class Config>
+Tiling tiling_of(const Config& config) {
+  Tiling tiling = Tiling::of(config);
+  tiling.out = config.copies_out ? Tiling::Access::kCopyEngine : Tiling::Access::kVectors;
+  return tiling;
 }
 
-// The cut of a strip's tiles among programs that ends soonest, and the share of that time that
-// goes to elements of the result.
-std::pair<Split, double> cut_strips(const Target& target, const Product& product,
-                                    const runtime::Variant<MatmulStrips>& variant) {
+// The cut of a strip's tiles among programs that ends soonest.
+Split cut_strips(const Target& target, const Product& product,
+                 const runtime::Variant<MatmulStrips>& variant) {
   constexpr double kStartUpTiles = 1.5;
   const Tiling tiling = Tiling::of(variant.config);
   const Index down = ceil_div(product.rows, tiling.m), strips = tiling.tiles(product) / down;
   const Index places = runtime::resident(target, variant) * target.multiprocessors;
-  const double ideal = static_cast<double>(product.results()) / (tiling.m * tiling.n * places);
-  std::pair<Split, double> best{{down, 1}, 0};
-  for (Index parts = 1; parts <= std::min(down, places); parts *= 2) {
+  const auto time = [&](Split split) {
+    return ceil_div(strips * split.parts, places) * (split.chunk + kStartUpTiles);
+  };
+  Split best{down, 1};
+  for (Index parts = 2; parts <= std::min(down, places); parts *= 2) {
     const Index chunk = ceil_div(down, parts);
     const Split split{chunk, ceil_div(down, chunk)};
-    const double share = ideal / (ceil_div(strips * split.parts, places) * (chunk + kStartUpTiles));
-    best = share > best.second ? std::pair(split, share) : best;
+    best = time(split) < time(best) ? split : best;
   }
   return best;
 }
@@ -92,7 +85,7 @@ Plan<MatmulTma> plan_tma(const Target& target, const Product& product) {
   plan.choose(
       target,
       [&](const auto& variant) {
-        const Tiling tiling = Tiling::of(variant.config);
+        const Tiling tiling = tiling_of(variant.config);
         return tiling.microseconds(target, variant, product, {tiling.steps(product), 1});
       },
       [&](const auto& variant) { return suits(variant.config, product); });
@@ -107,25 +100,26 @@ Plan<MatmulTma> plan_tma(const Target& target, const Product& product) {
 }
 
 Plan<MatmulStrips> plan_strips(const Target& target, const Product& product) {
-  constexpr double kLeastUsefulShare = 0.5;
   Plan<MatmulStrips> plan{nullptr, described<MatmulStrips::Args>(product)};
   auto& args = plan.args;
-  args.rows = product.rows;
   args.a_terms = product.a;
   args.b_terms = product.b;
   plan.choose(
       target,
       [&](const auto& variant) {
-        const bool ahead = gains_from_strips(product, args, Tiling::of(variant.config)) &&
-                           cut_strips(target, product, variant).second >= kLeastUsefulShare;
-        return ahead ? 0 : std::numeric_limits<double>::infinity();
+        Tiling tiling = tiling_of(variant.config);
+        tiling.strip = cut_strips(target, product, variant).chunk;
+        if (product.dtype() == at::kFloat) {
+          tiling.math = Tiling::Math::kSplit;
+        }
+        return tiling.microseconds(target, variant, product, {1, 1});
       },
       [&](const auto& variant) {
         return product.depth <= variant.config.block_k && suits(variant.config, product);
       });
   if (plan.variant) {
     const Index across = ceil_div(product.columns, plan.variant->config.block_n);
-    const Split split = cut_strips(target, product, *plan.variant).first;
+    const Split split = cut_strips(target, product, *plan.variant);
     args.chunk = split.chunk;
     args.order[0] = {across, {0, 0, 1}};
     args.order[1] = {split.parts, {0, split.chunk, 0}};

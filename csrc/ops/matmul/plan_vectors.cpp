@@ -7,6 +7,9 @@ using kernels::Mv;
 using kernels::MvSum;
 using runtime::ceil_div;
 
+// A second launch takes as long as this many steps of a program.
+constexpr Index kFewSteps = 2;
+
 Mv::Args describe(const Product& product) {
   Mv::Args args;
   args.out = product.out.data;
@@ -66,14 +69,23 @@ double programs_per_sm(const Target& target, const runtime::Variant<Mv>& variant
   return std::clamp<Index>(3, fewest, most) + 0.5 * tiles / target.multiprocessors;
 }
 
+// What a column-major variant takes beyond Reduction::cost, as a multiple.
+double column_major_cost(const Target& target, const runtime::Variant<Mv>& variant, Index programs,
+                         Index steps) {
+  // A program ends with a sum over the columns that its threads keep, which few steps do not pay
+  // for. Long programs leave the memory short of requests in a last wave that is mostly empty.
+  constexpr double kKeptColumnCost = 1 / 128.0, kEmptyPlaceCost = 0.2;
+  if (steps <= kFewSteps) {
+    return 1 + kKeptColumnCost * variant.config.kept_columns;
+  }
+  const Index places = runtime::resident(target, variant) * target.multiprocessors;
+  return programs > places ? 1 + kEmptyPlaceCost * (runtime::padding(programs, places) - 1) : 1;
+}
+
 }  // namespace
 
 Plan<Mv> plan_vectors(const Target& target, const Product& product) {
-  constexpr Index kMinColumnsPerPart = 16;  // below this, adding up the parts takes the longer
-  // A second launch takes as long as this many steps of a program.
-  constexpr Index kFewSteps = 2;
-  // A column-major program ends with a sum across its warps, which few steps do not pay for.
-  constexpr double kUnpaidSumCost = 1.25;
+  constexpr Index kMinColumnsPerPart = 16;     // below this, adding up the parts takes the longer
   constexpr double kPartMicroseconds = 0.002;  // what each part adds to the finishing kernel
 
   const Mv::Args args = describe(product);
@@ -92,9 +104,11 @@ Plan<Mv> plan_vectors(const Target& target, const Product& product) {
   Plan<Mv> plan{nullptr, args};
   plan.choose(target, [&](const auto& variant) {
     const auto [tile, split] = arrange(variant);
-    const bool unpaid = !variant.config.by_rows && problem.terms <= kFewSteps * tile.terms;
-    return ideal * problem.cost(target, tile, split) * runtime::prefer_narrow(variant) *
-               (unpaid ? kUnpaidSumCost : 1) +
+    const double more = variant.config.by_rows
+                            ? 1
+                            : column_major_cost(target, variant, problem.tiles(tile) * split.parts,
+                                                ceil_div(problem.terms, tile.terms));
+    return ideal * problem.cost(target, tile, split) * runtime::prefer_narrow(variant) * more +
            (split.parts > 1 ? runtime::kLaunchMicroseconds + split.parts * kPartMicroseconds : 0);
   });
   const auto [tile, split] = arrange(*plan.variant);

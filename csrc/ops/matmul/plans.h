@@ -22,7 +22,7 @@ Plan<kernels::Mv> plan_vectors(const Target& target, const Product& product);
 Plan<kernels::Matmul> plan_pointers(const Target& target, const Product& product);
 // Those of them that Hopper's copy engine can address. In fp32 it rounds the operands to TF32.
 Plan<kernels::MatmulTma> plan_tma(const Target& target, const Product& product);
-// Only where it is ahead of the last two, so its cost is 0. It is exact in fp32.
+// Those of them whose depth is one step. It is exact in fp32.
 Plan<kernels::MatmulStrips> plan_strips(const Target& target, const Product& product);
 
 // Adds up the parts of the result into `product.out`.

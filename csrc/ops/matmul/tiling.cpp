@@ -10,61 +10,72 @@ using Math = Tiling::Math;
 
 // All in cycles of one multiprocessor, fitted to sweeps on an H200 (benchmarks/sweep.py --drawn).
 
-bool moves_lines(Access access) {
-  return access == Access::kCopyEngine || access == Access::kVectors;
-}
+// A tile of `height` by `width` elements of an operand. `inside` is the mean share of it that
+// lies within the matrix.
+struct Load {
+  Access access;
+  const Batch& operand;
+  Index height, width;
+  bool transposed;
+  double inside;
+};
 
-// `run` is the tile's length along the operand's contiguous dimension.
-double per_loaded_element(Access access, const Batch& operand, Index run, Index element_bytes) {
-  constexpr double kCopyEngineByte = 0.0088, kVectorByte = 0.015, kPair = 0.035, kScalar = 0.046;
-  constexpr double kCutShare = 0.48;  // more where runs start inside a line, and again a sector
-  constexpr double kRunWaste = 86;    // elements' worth of time that a run of scalars loses
-  if (!moves_lines(access)) {
-    return (access == Access::kPairs ? kPair : kScalar) * (1 + kRunWaste / run);
+double loading(const Load& load, Index element_bytes) {
+  constexpr double kCopyEngineByte = 0.012, kVectorByte = 0.02;
+  constexpr double kShortScalar = 0.092, kWordScalar = 0.2;
+  constexpr double kCutShare = 0.33;     // more where runs start inside a line, and again a sector
+  constexpr double kShortShare = 0.34;   // more where they are shorter than a line
+  constexpr double kOutsideShare = 1.8;  // the copy engine is slower past a tensor's edges
+  const auto elements = static_cast<double>(load.height * load.width);
+  if (load.access == Access::kScalars) {
+    return elements * (element_bytes == 2 ? kShortScalar : kWordScalar);
   }
-  const Index pitch = std::max(operand.row_stride, operand.column_stride) * element_bytes;
+  const Index pitch = std::max(load.operand.row_stride, load.operand.column_stride) * element_bytes;
   const int cuts = (pitch % runtime::kLineBytes != 0) + (pitch % runtime::kSectorBytes != 0);
-  return (access == Access::kCopyEngine ? kCopyEngineByte : kVectorByte) * element_bytes *
-         (1 + kCutShare * cuts);
+  const Index run = (load.transposed ? load.height : load.width) * element_bytes;
+  const double per_byte = load.access == Access::kVectors
+                              ? kVectorByte
+                              : kCopyEngineByte * (1 + kOutsideShare * (1 - load.inside));
+  return elements * element_bytes * per_byte * (1 + kCutShare * cuts) *
+         (1 + kShortShare * (run < runtime::kLineBytes));
 }
 
-double loading(const Tiling& tile, const Product& product) {
-  constexpr double kOutsideShare = 1.1;  // the copy engine is slower past a tensor's edges
-  const Index bytes = product.element_bytes();
-  const double inside = 1 / (padding(product.rows, tile.m) * padding(product.columns, tile.n) *
-                             padding(product.depth, tile.k));
-  const double a =
-      per_loaded_element(tile.a, product.a, tile.a_transposed ? tile.m : tile.k, bytes);
-  const double b =
-      per_loaded_element(tile.b, product.b, tile.b_transposed ? tile.k : tile.n, bytes);
-  return (tile.m * a + tile.n * b) * tile.k *
-         (tile.a == Access::kCopyEngine ? 1 + kOutsideShare * (1 - inside) : 1);
+// Of one step's tiles of a and b.
+std::pair<double, double> loading(const Tiling& tile, const Product& product) {
+  const double depth = padding(product.depth, tile.k);
+  const Load a{tile.a, product.a,         tile.m,
+               tile.k, tile.a_transposed, 1 / (depth * padding(product.rows, tile.m))};
+  const Load b{tile.b, product.b,         tile.k,
+               tile.n, tile.b_transposed, 1 / (depth * padding(product.columns, tile.n))};
+  return {loading(a, product.element_bytes()), loading(b, product.element_bytes())};
 }
 
 double multiplying(const Tiling& tile, Index element_bytes) {
-  constexpr double kTensorCores = 0.00037, kSplit = 0.00059, kFma = 0.0095;  // a multiply-add
-  constexpr double kSplitting = 0.18, kTransposing = 0.24;                   // an element
+  constexpr double kTensorCores = 0.00042, kSplit = 0.0036, kFma = 0.0074;  // a multiply-add
+  constexpr double kSplitting = 0.059, kTransposing = 0.14;                 // an element
   const auto terms = static_cast<double>(tile.m * tile.n * tile.k);
   if (tile.math != Math::kSplit) {
     return terms * (tile.math == Math::kFma ? kFma : kTensorCores * element_bytes / 2);
   }
-  return terms * kSplit +
-         tile.k * ((tile.m + tile.n) * kSplitting + tile.a_transposed * tile.m * kTransposing);
+  const Index split_lines = tile.strip ? tile.m : tile.m + tile.n;
+  const bool transposes = tile.a_transposed && tile.a != Access::kScalars;
+  return terms * kSplit + tile.k * (split_lines * kSplitting + transposes * tile.m * kTransposing);
 }
 
 double storing(const Tiling& tile, const Product& product) {
-  constexpr double kVectorByte = 0.024, kScalar = 0.18;
-  constexpr double kCutRow = 5.7;  // a row that the copy engine ends inside a sector
+  constexpr double kCopyEngineByte = 0.011, kVectorByte = 0.016, kScalar = 0.16;
+  constexpr double kCutElement = 0.038;  // more where the copy engine ends rows inside a sector
   const Index bytes = product.element_bytes();
-  const bool cuts =
-      tile.out == Access::kCopyEngine && product.columns * bytes % runtime::kSectorBytes != 0;
-  return tile.m *
-         (tile.n * (moves_lines(tile.out) ? kVectorByte * bytes : kScalar) + cuts * kCutRow);
+  const bool cuts = product.columns * bytes % runtime::kSectorBytes != 0;
+  return tile.m * tile.n *
+         (tile.out == Access::kCopyEngine ? kCopyEngineByte * bytes + cuts * kCutElement
+          : tile.out == Access::kVectors  ? kVectorByte * bytes
+                                          : kScalar);
 }
 
 // With steps in flight, this share of the shorter of loading and multiplying is still not hidden.
-constexpr double kUnhiddenShare = 0.2;
-constexpr double kCompetingShare = 0.6;  // where scalar loads take fused multiply-adds' turns
+constexpr double kUnhiddenShare = 0.14;
+constexpr double kCompetingShare = 0.63;  // where scalar loads take fused multiply-adds' turns
 
 double unhidden_share(const Tiling& tile) {
   if (tile.stages == 1) {
@@ -73,11 +84,16 @@ double unhidden_share(const Tiling& tile) {
   return tile.math == Math::kFma && tile.b == Access::kScalars ? kCompetingShare : kUnhiddenShare;
 }
 
+constexpr double kBiasTilesCost = 1.2;  // of the operands' loads, which share the copy engine
+constexpr double kBusyWarps = 4.4;  // fewer that load for themselves leave a multiprocessor idle
+
 // Waits, which programs that share a multiprocessor sit out together.
-constexpr double kStepWait = 180;
-constexpr double kLoadWait = 260;         // more for a step, unless the steps ahead are in flight
-constexpr double kStoreWaitByte = 0.025;  // for each byte of a tile
-constexpr double kProgramWait = 1200;     // to start and end, which a persistent program does once
+constexpr double kStepWait = 38;
+constexpr double kLoadWait = 180;           // more for a step, unless the steps ahead are in flight
+constexpr double kStoreWaitByte = 0.021;    // for each byte of a tile
+constexpr double kFirstProgramWait = 1200;  // to start and end
+constexpr double kNextProgramWait = 2000;   // which a persistent program does not have
+constexpr double kDescriptorWait = 690;
 
 }  // namespace
 
@@ -104,15 +120,29 @@ runtime::Dims Tiling::order(const Product& product) const {
 double Tiling::microseconds(const runtime::Target& target, const runtime::Program& program,
                             const Product& product, runtime::Split split) const {
   const Index bytes = product.element_bytes();
-  const auto [shorter, longer] = std::minmax({loading(*this, product), multiplying(*this, bytes)});
+  const bool copied = a == Access::kCopyEngine;
+  const auto [a_load, b_load] = loading(*this, product);
+  const double loads = (strip ? a_load : a_load + b_load) *
+                       (copied && product.bias.row_stride != 0 ? kBiasTilesCost : 1);
+  const auto [shorter, longer] = std::minmax({loads, multiplying(*this, bytes)});
   const double step = longer + shorter * unhidden_share(*this);
-  const double work = split.chunk * step + storing(*this, product);
-  const double waits = split.chunk * (kStepWait + kLoadWait / std::max<Index>(stages - 1, 1)) +
-                       m * n * bytes * kStoreWaitByte;
-  const Index each = ceil_div(tiles(product) * split.parts, target.multiprocessors);
-  const Index rounds = ceil_div(each, runtime::resident(target, program));
-  const Index starts = out == Access::kCopyEngine ? 1 : rounds;
-  return (each * work + rounds * waits + starts * kProgramWait) / runtime::kCyclesPerMicrosecond +
+
+  // Of one program, where a persistent one counts as a program for each tile.
+  const Index turns = std::max<Index>(strip, 1), down = ceil_div(product.rows, m);
+  const double work = turns * (split.chunk * step + storing(*this, product)) + (strip ? b_load : 0);
+  const double waits =
+      turns * (split.chunk * (kStepWait + kLoadWait / std::max<Index>(stages - 1, 1)) +
+               m * n * bytes * kStoreWaitByte);
+
+  const Index programs = tiles(product) / down * ceil_div(down, turns) * split.parts;
+  const Index each = ceil_div(programs, target.multiprocessors);
+  const Index together = std::min(each, runtime::resident(target, program));
+  const Index rounds = ceil_div(each, together);
+  const double idling = copied ? 1 : std::max(1.0, kBusyWarps / (together * program.warps));
+  const Index successors = copied && !strip ? 0 : rounds - 1;
+  const double starting =
+      kFirstProgramWait + successors * kNextProgramWait + copied * kDescriptorWait;
+  return (each * work * idling + rounds * waits + starting) / runtime::kCyclesPerMicrosecond +
          (split.parts > 1 ? runtime::kLaunchMicroseconds : 0);
 }
 

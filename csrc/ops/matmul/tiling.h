@@ -9,12 +9,13 @@ namespace gems::ops::matmul {
 // How a variant goes about a product.
 struct Tiling {
   enum class Math { kTensorCores, kSplit, kFma };
-  enum class Access { kCopyEngine, kVectors, kPairs, kScalars };
+  enum class Access { kCopyEngine, kVectors, kScalars };  // pairs cost as scalars do
 
   Index m, n, k, stages;
   bool a_transposed, b_transposed;
   Math math = Math::kTensorCores;
   Access a = Access::kCopyEngine, b = Access::kCopyEngine, out = Access::kCopyEngine;
+  Index strip = 0;  // if a program keeps its tile of b, how many tiles of the result it walks down
 
   template <class Config>
   static Tiling of(const Config& config) {
