@@ -11,6 +11,7 @@ from gems import _C
 from support import ARCH, DEVICE, ON_GPU
 from support import tensors as t
 from support.compare import assert_equal, exactly, with_gradients
+from support.placings import unbacked
 
 ops = torch.ops.gems
 
@@ -80,6 +81,19 @@ def test_each_family_of_products_gets_its_shapes(dtype, sizes, b_layout, expecte
     b = b.view(batches, columns, depth).mT if b_layout == "t" else b
     (line,) = gems.explain("bmm", a, b).splitlines()
     assert re.match(f"gems_{expected}", line)
+
+
+@pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")
+@pytest.mark.spacious
+@pytest.mark.parametrize("dtype, depth", [(t.bf16, 512), (t.f16, 40), (t.f32, 64)])
+def test_the_copy_engine_takes_a_matrix_too_large_for_32_bit_offsets(dtype, depth):
+    rows, columns = 2**15 + 8, 2**15 + 8
+    out = (empty(rows * columns, dtype=dtype) if ON_GPU else unbacked(rows * columns, dtype)).view(
+        1, rows, columns
+    )
+    a, b = empty(1, rows, depth, dtype=dtype), empty(1, depth, columns, dtype=dtype)
+    (launch,) = _C.rehearse(lambda: ops.bmm(a, b, out=out))
+    assert re.match("gems_matmul_(tma|strips)_", launch.symbol) and "threads" not in launch.symbol
 
 
 @pytest.mark.parametrize(

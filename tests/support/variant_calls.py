@@ -174,9 +174,7 @@ def matmul(symbol):
 
 
 def splits_its_depth(symbol):
-    tiles = (
-        r"_64x64x\d+_(vvv|sss)|f32_.._32x32x(32|64)_sss|tn_128x128x32_vvv|matmul_b?f\d\d_general"
-    )
+    tiles = r"_64x64x(32|64)_(vvv|sss)|f32_.._32x32x(32|64)_sss|tn_128x128x32_vvv|matmul_b?f\d\d_general"
     return re.search(tiles, symbol)
 
 

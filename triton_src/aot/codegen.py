@@ -65,7 +65,7 @@ def guards(kernel: Kernel, variant: Variant) -> Iterator[str]:
         if rank < MAX_DIMS:
             yield f"args.{name}[{rank}].size == 0"
     for name in kernel.absent(variant):
-        if name not in kernel.spare:
+        if name not in variant.unused:
             yield f"args.{name}.data.address == 0"
 
 

@@ -47,8 +47,9 @@ class Variant:
     # False keeps Hopper to mma.sync. wgmma takes TF32 operands only if they run along the depth,
     # and Triton transposes the others an element at a time.
     wgmma: bool = True
-    # The tile that each Descriptor moves. One that is left out is None, and must be null or spare.
+    # The tile that each Descriptor moves. One that is left out must be null, and is None.
     boxes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    unused: tuple[str, ...] = ()  # parameters that are None too, whatever their arguments
     archs: tuple[int, ...] = SUPPORTED
 
 
@@ -81,7 +82,6 @@ class Kernel:
     function: Any  # decorated with triton.jit
     variants: Sequence[Variant]
     far: tuple[str, ...] = ()  # pointers that every variant offsets in 64 bits: any span will do
-    spare: tuple[str, ...] = ()  # descriptors that a variant may leave out although they are given
     asserts: bool = False  # keep tl.device_assert, which Triton otherwise drops
 
     def __post_init__(self) -> None:
@@ -126,9 +126,12 @@ class Kernel:
         return found
 
     def absent(self, variant: Variant) -> list[str]:
-        """The descriptors that the variant does without."""
-        descriptors = (p.name for p in self.parameters if p.kind == "Descriptor")
-        return [name for name in descriptors if name not in variant.boxes]
+        """The parameters that the variant does without."""
+        return [
+            p.name
+            for p in self.parameters
+            if p.name in variant.unused or (p.kind == "Descriptor" and p.name not in variant.boxes)
+        ]
 
     def leaves(self, variant: Variant) -> Iterator[Leaf]:
         absent = self.absent(variant)

@@ -1,4 +1,4 @@
-"""Batched matrix products on Hopper: persistent programs, fed and drained by the copy engine."""
+"""Batched matrix products on Hopper: persistent programs, fed by the copy engine."""
 
 from __future__ import annotations
 
@@ -181,13 +181,16 @@ def _variant(
         "a": (1, k, m) if a_transposed else (1, m, k),
         "b": (1, n, k) if b_transposed else (1, k, n),
     }
+    multiples = {"columns": dtype.vector}  # no row of out ends inside 16 bytes of a store
+    equal = {"bias.row_stride": 0}
     if store_n:
         boxes |= dict.fromkeys(("out_tiles", "bias_tiles")[: 1 + bias_tiles], (1, m, store_n))
+    else:
+        multiples |= dict.fromkeys(("out.batch_stride", "out.row_stride"), dtype.vector)
+        multiples["out.data"], equal["out.column_stride"] = VECTOR_BYTES, 1
     constants = blocks.constants | {"COPIES_OUT": store_n > 0}
     constants |= {"A_TRANSPOSED": a_transposed, "B_TRANSPOSED": b_transposed}
     suffix = "_bias" if bias_tiles else "" if store_n else "_threads"
-    # No row of out ends inside 16 bytes of a store.
-    counts = ("columns", "out.batch_stride", "out.row_stride")
     others = ("out", "out_tiles", "bias", "bias_tiles", "a_terms", "b_terms")
     return Variant(
         f"{operands.name}_{layout}_{blocks.label}{suffix}",
@@ -195,13 +198,14 @@ def _variant(
         constants,
         blocks.warps,
         ranks={"order": products.ORDER_RANK},
-        multiples=dict.fromkeys(counts, dtype.vector) | {"out.data": VECTOR_BYTES},
-        equal={"bias.row_stride": 0, "out.column_stride": 1},
+        multiples=multiples,
+        equal=equal,
         narrow=True,
         registers=blocks.registers,
         stages=blocks.stages,
         wgmma=operands != TF32 or layout == "nt",
         boxes=boxes,
+        unused=("out",) if store_n else ("out_tiles",),
         archs=HOPPER,
     )
 
@@ -246,7 +250,4 @@ def _strips() -> Iterator[Variant]:
             yield variant(Blocks(64, 64, 128, 4, stages=2))
 
 
-KERNELS = [
-    Kernel(matmul_tma, list(_tiles()), spare=("out_tiles",)),
-    Kernel(matmul_strips, list(_strips()), spare=("out_tiles",)),
-]
+KERNELS = [Kernel(matmul_tma, list(_tiles())), Kernel(matmul_strips, list(_strips()))]
