@@ -43,7 +43,7 @@ def check(symbol, call, place):
         out = place_out(poison)
         # Left unwritten, a result shows initcheck any element that is skipped. But that tool
         # cannot see the copy engine's stores.
-        if place is placings.bare and not re.search("tma|strips", symbol):
+        if place is placings.bare and not re.search("(tma|strips)(?!.*threads)", symbol):
             out = torch.empty_like(out)
         if takes(out=out):
             call.ours(*inputs, out=out)
