@@ -174,8 +174,8 @@ def matmul(symbol):
 
 
 def splits_its_depth(symbol):
-    tiles = r"_64x64x(32|64)_(vvv|sss)|f32_.._32x32x(32|64)_sss|tn_128x128x32_vvv|matmul_b?f\d\d_general"
-    return re.search(tiles, symbol)
+    tiles = r"_64x64x(32|64)_(vvv|sss)|f32_.._32x32x(32|64)_sss|tn_128x128x32_vvv"
+    return re.search(rf"{tiles}|matmul_b?f\d\d_general", symbol)
 
 
 def gather(symbol):

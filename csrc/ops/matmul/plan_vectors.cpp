@@ -73,13 +73,14 @@ double programs_per_sm(const Target& target, const runtime::Variant<Mv>& variant
 double column_major_cost(const Target& target, const runtime::Variant<Mv>& variant, Index programs,
                          Index steps) {
   // A program ends with a sum over the columns that its threads keep, which few steps do not pay
-  // for. Long programs leave the memory short of requests in a last wave that is mostly empty.
+  // for. Long programs leave the memory short of requests in a second wave that is mostly empty.
   constexpr double kKeptColumnCost = 1 / 128.0, kEmptyPlaceCost = 0.2;
   if (steps <= kFewSteps) {
     return 1 + kKeptColumnCost * variant.config.kept_columns;
   }
   const Index places = runtime::resident(target, variant) * target.multiprocessors;
-  return programs > places ? 1 + kEmptyPlaceCost * (runtime::padding(programs, places) - 1) : 1;
+  const bool two_waves = ceil_div(programs, places) == 2;
+  return two_waves ? 1 + kEmptyPlaceCost * (runtime::padding(programs, places) - 1) : 1;
 }
 
 }  // namespace
