@@ -95,13 +95,16 @@ def _sections(run: Run, drawn: Run) -> Iterator[str]:
     )
     caption = f"Speed-up over eager on the cases of seed {drawn.seed}, which no tuning has seen."
     yield _table("## Drawn cases", caption, header, _spread(drawn.results))
-    weak = [x for x in drawn.results if not x.backward and x.speed_up() < WEAK]
-    yield _table(
-        "",
-        f"The forward cases under {WEAK}. Strides follow a slash.",
-        "Case | gems, µs | eager, µs",
-        ([f"`{x.op} {x.arguments}`", *_each(x.device_us)[:2]] for x in weak),
-    )
+    if weak := [x for x in drawn.results if x.speed_up() < WEAK]:
+        yield _table(
+            "",
+            f"The cases under {WEAK}. Strides follow a slash.",
+            "Case | gems, µs | eager, µs",
+            (
+                [f"`{x.op} {x.arguments}`{', with backward' * x.backward}", *_each(x.device_us)[:2]]
+                for x in weak
+            ),
+        )
 
 
 def files() -> dict[Path, str]:
