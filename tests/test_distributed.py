@@ -2,11 +2,10 @@
 
 import pytest
 
-from support.processes import ROOT, python
+from support.processes import SUPPORT, python
 
 
 @pytest.mark.parametrize("job", ["data_parallel", "sharded_tensors"])
 def test_on_two_processes(job, tmp_path):
-    folders = [ROOT / "tests", ROOT / "triton_src"]
-    output = python("-m", "support.distributed", job, tmp_path / "store", path=folders).stdout
+    output = python("-m", "support.distributed", job, tmp_path / "store", path=SUPPORT).stdout
     assert sorted(output.splitlines()) == [f"{job}: rank {rank} passed" for rank in (0, 1)]

@@ -22,7 +22,7 @@ from support.operators import (
     routed,
     step,
 )
-from support.processes import ROOT, python
+from support.processes import SUPPORT, python
 
 each = pytest.mark.parametrize
 KERNELS = {"kron": "kron", "outer": "kron", "mv": "mv", "gather": "gather"}
@@ -309,7 +309,7 @@ launches = watch()
 
 
 def watched(script, **variables):
-    return python("-c", WATCHED + script, path=[ROOT / "tests", ROOT / "triton_src"], **variables)
+    return python("-c", WATCHED + script, path=SUPPORT, **variables)
 
 
 def test_it_is_silent_and_safe_while_other_threads_compute():
@@ -340,6 +340,72 @@ assert launches
 """
     done = watched(script)
     assert done.stdout + done.stderr == ""
+
+
+def test_a_call_is_handed_back_after_the_replaced_kernel_is_removed():
+    """torch.backends.python_native removes and renews its overrides in this way."""
+    script = """
+from functools import partial
+from support import DEVICE
+from support.compare import assert_close
+names = ("mv", "bmm", "baddbmm", "gather")
+overloads = [*names, *(f"{name}.out" for name in names), "baddbmm_"]
+key, overridden = DEVICE.upper(), set()
+
+def router(name):
+    below = torch.library.get_kernel(f"aten::{name}", key)
+    def kernel(keys, *arguments, **named):
+        overridden.add(name)
+        return below.call_boxed(keys, *arguments, **named)
+    return kernel
+
+def override():
+    library = torch.library.Library("aten", "IMPL")
+    for name in overloads:
+        library.impl(name, router(name), key, with_keyset=True)
+    return library
+
+calls = [partial(THEIRS["baddbmm_"], *inputs("baddbmm_", grow=20))]
+for name in names:
+    call = partial(THEIRS[name], *inputs(name, grow=20))  # cuBLAS keeps such fp64 products
+    calls += [call, lambda call=call, like=call(): call(out=torch.empty_like(like))]
+want = [call() for call in calls]
+
+def check(expected):
+    for switch in (gems.enable, gems.disable):
+        switch()
+        overridden.clear()
+        assert_close([call() for call in calls], want)
+    assert overridden == set(expected), overridden
+    launches.clear()
+    with gems.enable():
+        torch.bmm(*inputs("bmm", torch.float32))
+    assert launches
+
+library = override()
+check(overloads)
+for _ in range(2):
+    library._destroy()
+    check([])
+    library = override()
+    check(overloads)
+"""
+    watched(script)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not hasattr(torch.backends, "python_native"), reason="needs torch 2.14")
+def test_switching_pytorchs_own_overrides():
+    script = """
+from support.compare import assert_close
+a, b = inputs("bmm", grow=20)
+want = torch.bmm(a, b)
+gems.enable()
+for enabled in (False, True, False):
+    torch.backends.python_native.triton.enabled = enabled
+    assert_close(torch.bmm(a, b), want)
+"""
+    watched(script)
 
 
 def test_the_log():

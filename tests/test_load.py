@@ -7,7 +7,7 @@ from support import ON_GPU
 from support import tensors as t
 from support.compare import assert_close
 from support.operators import OURS, THEIRS, each_public, inputs
-from support.processes import ROOT, python
+from support.processes import SUPPORT, python
 
 
 def oversized(name, n):
@@ -75,7 +75,7 @@ for jobs, results in zip(work, list(ThreadPoolExecutor(8).map(run, work))):
         want = THEIRS[name](*(x.double() if x.is_floating_point() else x for x in arguments))
         assert_equal(repeats, [want.to(repeats[0].dtype)] * 5)
 """
-    python("-c", script, path=[ROOT / "tests"])
+    python("-c", script, path=SUPPORT)
 
 
 @pytest.mark.thorough
@@ -112,4 +112,4 @@ def used(count):
 before, after = used(10_000), used(100_000)
 assert after[0] - before[0] < 2**20 and after[1:] == before[1:], (before, after)
 """
-    python("-c", script, path=[ROOT / "tests"])
+    python("-c", script, path=SUPPORT)

@@ -15,7 +15,7 @@ from support import DEVICE, torchscript
 from support import tensors as t
 from support.compare import assert_close, assert_equal
 from support.operators import OURS, THEIRS, each_op, each_public, inputs, public, step
-from support.processes import ROOT, python
+from support.processes import SUPPORT, python
 
 each = pytest.mark.parametrize
 
@@ -139,7 +139,7 @@ captured(OURS, list(OURS), torch.float32)
 with gems.enable():
     captured(THEIRS, ["kron", "outer", "gather"], torch.float64)
 """
-    python("-c", script, path=[ROOT / "tests"])
+    python("-c", script, path=SUPPORT)
 
 
 def test_a_data_loader_forks_after_the_import():

@@ -17,6 +17,7 @@
 #include "dispatch/autograd.h"
 #include "dispatch/enable.h"
 #include "dispatch/operator.h"
+#include "dispatch/replaced.h"
 #include "runtime/switches.h"
 
 namespace gems::dispatch {
@@ -34,14 +35,29 @@ class Override;
 template <class Form, auto kComposite, class R, class... Args>
 class Override<Form, kComposite, R(Args...)> {
  public:
+  static constexpr bool kIsComposite = !std::is_null_pointer_v<decltype(kComposite)>;
+  using Kernel = R(Args...);
+
   // Makes ATen's `overload` follow the switch named `op`.
-  static void add(const char* op, const char* overload) {
-    name_ = overload;
-    on_ = &add_to_switch(op, install);
+  static void add(const char* op, const char* overload)
+    requires kIsComposite
+  {
+    follow(op, overload);
+  }
+
+  // The same for one with backend kernels. `on_cpu` is ATen's own, such as at::cpu::bmm.
+  static void add(const char* op, const char* overload, Kernel* on_cpu)
+    requires(!kIsComposite)
+  {
+    on_cpu_ = on_cpu;
+    follow(op, overload);
   }
 
  private:
-  static constexpr bool kIsComposite = !std::is_null_pointer_v<decltype(kComposite)>;
+  static void follow(const char* op, const char* overload) {
+    name_ = overload;
+    on_ = &add_to_switch(op, install);
+  }
 
   // Kernels are registered unboxed, as ATen's are. The dispatcher does not lock its table, so a
   // thread that reads an entry as it changes must find an unboxed kernel before and after.
@@ -64,7 +80,7 @@ class Override<Form, kComposite, R(Args...)> {
     const auto op = c10::Dispatcher::singleton().findSchema(torch::jit::parseName(name_)).value();
     // A CPU-only torch has none to replace.
     if (!replaced_<kKey> && op.hasComputedKernelForDispatchKey(kKey)) {
-      replaced_<kKey> = new c10::SafeKernelFunction(op.getComputedKernelForDispatchKey(kKey));
+      replaced_<kKey> = new ReplacedKernel(op, kKey);
       aten.impl(name_, kKey, TORCH_FN(backend<kKey>));
     }
   }
@@ -75,7 +91,10 @@ class Override<Form, kComposite, R(Args...)> {
   static R backend(c10::DispatchKeySet keys, Args... args) {
     const auto replaced = [keys](Args... all) -> R {
       torch::jit::Stack stack = c10::impl::boxArgs<Args...>(all...);
-      replaced_<kKey>->callBoxed(replaced_<kKey>->opHandle(), keys, &stack);
+      if (!replaced_<kKey>->try_call(keys, stack)) {
+        static void* const own = atens_own_kernel(reinterpret_cast<void*>(on_cpu_), kKey);
+        return reinterpret_cast<Kernel*>(own)(all...);
+      }
       if constexpr (std::is_reference_v<R>) {
         return std::get<at::Tensor&>(std::tuple<Args...>(all...));
       } else {
@@ -116,8 +135,9 @@ class Override<Form, kComposite, R(Args...)> {
 
   static inline const char* name_;
   static inline const std::atomic<bool>* on_;
+  static inline Kernel* on_cpu_;
   template <c10::DispatchKey>
-  static inline const c10::SafeKernelFunction* replaced_;
+  static inline ReplacedKernel* replaced_;
 };
 
 // The two Forms of an operator that operator.h describes. It may have a `why_aten`, and

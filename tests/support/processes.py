@@ -10,6 +10,7 @@ import gems
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = Path(gems.__path__[0])
+SUPPORT = (ROOT / "tests", ROOT / "triton_src")  # the path of a script that imports `support`
 
 
 def run(*command, cwd=ROOT, check=True, **variables):

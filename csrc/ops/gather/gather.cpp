@@ -5,6 +5,7 @@
 #include <ATen/ops/_gather_sparse_backward.h>
 #include <ATen/ops/gather.h>
 #include <ATen/ops/gather_backward_compositeimplicitautograd_dispatch.h>
+#include <ATen/ops/gather_cpu_dispatch.h>
 
 #include "dispatch/autograd.h"
 #include "dispatch/operator.h"
@@ -232,8 +233,8 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
   dispatch::take_views(library, {"gather", "gather.out", "gather_backward"},
                        {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative});
 
-  dispatch::OverrideFunctional<Gather>::add("gather", "aten::gather");
-  dispatch::OverrideOut<Gather>::add("gather", "aten::gather.out");
+  dispatch::OverrideFunctional<Gather>::add("gather", "aten::gather", at::cpu::gather);
+  dispatch::OverrideOut<Gather>::add("gather", "aten::gather.out", at::cpu::gather_outf);
   dispatch::Override<GatherBackward, at::compositeimplicitautograd::gather_backward>::add(
       "gather", "aten::gather_backward");
 }

@@ -1,7 +1,9 @@
 // gems::bmm, gems::baddbmm and gems::baddbmm_: checks and registration.
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/baddbmm.h>
+#include <ATen/ops/baddbmm_cpu_dispatch.h>
 #include <ATen/ops/bmm.h>
+#include <ATen/ops/bmm_cpu_dispatch.h>
 
 #include "dispatch/autocast.h"
 #include "dispatch/override.h"
@@ -181,11 +183,11 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
   dispatch::take_views(library, {"bmm", "bmm.out", "baddbmm", "baddbmm.out", "baddbmm_"},
                        {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative});
 
-  dispatch::OverrideFunctional<Bmm>::add("bmm", "aten::bmm");
-  dispatch::OverrideOut<Bmm>::add("bmm", "aten::bmm.out");
-  dispatch::OverrideFunctional<Baddbmm>::add("baddbmm", "aten::baddbmm");
-  dispatch::OverrideOut<Baddbmm>::add("baddbmm", "aten::baddbmm.out");
-  dispatch::Override<InPlace>::add("baddbmm", "aten::baddbmm_");
+  dispatch::OverrideFunctional<Bmm>::add("bmm", "aten::bmm", at::cpu::bmm);
+  dispatch::OverrideOut<Bmm>::add("bmm", "aten::bmm.out", at::cpu::bmm_outf);
+  dispatch::OverrideFunctional<Baddbmm>::add("baddbmm", "aten::baddbmm", at::cpu::baddbmm);
+  dispatch::OverrideOut<Baddbmm>::add("baddbmm", "aten::baddbmm.out", at::cpu::baddbmm_outf);
+  dispatch::Override<InPlace>::add("baddbmm", "aten::baddbmm_", at::cpu::baddbmm_);
 }
 
 }  // namespace gems::ops::matmul

@@ -1,5 +1,6 @@
 // gems::mv: checks, gradient, autocast and registration.
 #include <ATen/ops/mv.h>
+#include <ATen/ops/mv_compositeexplicitautograd_dispatch.h>
 
 #include "dispatch/autocast.h"
 #include "dispatch/bilinear.h"
@@ -81,8 +82,8 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
   dispatch::take_views(library, {"mv", "mv.out"},
                        {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative});
 
-  dispatch::OverrideFunctional<Mv>::add("mv", "aten::mv");
-  dispatch::OverrideOut<Mv>::add("mv", "aten::mv.out");
+  dispatch::OverrideFunctional<Mv>::add("mv", "aten::mv", at::compositeexplicitautograd::mv);
+  dispatch::OverrideOut<Mv>::add("mv", "aten::mv.out", at::compositeexplicitautograd::mv_outf);
 }
 
 }  // namespace gems::ops::matmul
