@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(gems VERSION 0.1.0 LANGUAGES NONE)
+project(gems VERSION 0.2.0 LANGUAGES NONE)
 
 option(GEMS_WERROR "Treat compiler warnings as errors" OFF)
 option(GEMS_PYTHON_PACKAGE "Install into the Python package's folder, as setup.py does" OFF)
@@ -37,7 +37,7 @@ if("$ENV{_GEMS_AMPERE_ON_HOPPER}")  # for `make test-ampere`
 endif()
 add_custom_command(
   OUTPUT ${generated_sources}
-  COMMAND "${CMAKE_COMMAND}" -E env --unset=TRITON_INTERPRET
+  COMMAND "${CMAKE_COMMAND}" -E env "PYTHONPATH=${triton_path}"
           "${Python_EXECUTABLE}" -m aot ${aot_options}
   DEPENDS ${triton_sources} "${triton_root}/__init__.py"
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/triton_src"

@@ -1,5 +1,5 @@
 # Finds what the build needs, and says what to do about anything that is missing.
-# Sets torch_root, torch_version, torch_major, torch_minor, triton_root and archs.
+# Sets torch_root, torch_version, torch_major, torch_minor, triton_path, triton_root and archs.
 
 include(CheckLanguage)
 check_language(CXX)
@@ -39,7 +39,8 @@ string(REGEX MATCH "^([0-9]+)\\.([0-9]+)" _ "${torch_version}")
 set(torch_major ${CMAKE_MATCH_1})
 set(torch_minor ${CMAKE_MATCH_2})
 
-ask_python(triton_root . -c "
-import importlib.util, sys
-found = importlib.util.find_spec('triton') or sys.exit('gems is built with Triton: pip install triton')
-print(found.submodule_search_locations[0])")
+if(DEFINED GEMS_TRITON)
+  set(ENV{GEMS_TRITON} "${GEMS_TRITON}")
+endif()
+ask_python(triton_path tools find_triton.py "${PROJECT_BINARY_DIR}")
+set(triton_root "${triton_path}/triton")

@@ -1,4 +1,4 @@
-"""Where gems has no kernels: CPU tensors, and GPUs that the build cannot serve."""
+"""CPU tensors, for which gems has no kernels."""
 
 from functools import partial
 
@@ -8,7 +8,6 @@ import torch
 from gems import _C
 from support import tensors as t
 from support.compare import ORACLES, assert_close, with_gradients
-from support.processes import ROOT, python, run
 
 CASES = [
     ("kron", (2, 3, 4), (5, 2)),
@@ -76,30 +75,3 @@ def test_cpu_operands_are_cast_first(name):
 def test_cpu_tensors_get_our_checks():
     with pytest.raises(RuntimeError, match="gems::mv: size mismatch"):
         torch.ops.gems.mv(torch.ones(2, 3), torch.ones(2))
-
-
-def reasons(folder, capabilities, version=13000, options=()):
-    """Why gems would not serve each GPU that a stand-in for the driver describes."""
-    source, library = ROOT / "tests" / "native" / "fake_driver.cpp", folder / "libcuda.so.1"
-    run("c++", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", *options, source, "-o", library)
-    script = f"""
-import ctypes
-from gems import _C
-driver = ctypes.CDLL({str(library)!r})
-ctypes.c_int.in_dll(driver, "version").value = {version}
-for index, capability in enumerate({capabilities}):
-    ctypes.c_int.in_dll(driver, "capability").value = capability
-    print(_C.why_unserved(index))
-"""
-    return python("-c", script).stdout.splitlines()
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the real driver would be loaded first")
-def test_why_a_gpu_is_not_served(tmp_path):
-    built = 89 if 80 in _C.archs() else _C.archs()[0]
-    too_old, not_built, served = reasons(tmp_path, [75, 121, built])
-    assert "needs compute capability 8.0 or newer, and this GPU has 7.5" in too_old
-    assert "no kernels for compute capability 12.1" in not_built and "GEMS_ARCHS=12.1" in not_built
-    assert served == ""
-    for options in ((), ["-DBEFORE_CUDA_12"]):
-        assert "update the driver" in reasons(tmp_path, [built], 11080, options)[0]

@@ -1,14 +1,16 @@
 """The Python package as a user gets it."""
 
+import os
 import shutil
 
 import pytest
 import torch
 
 import gems
+from find_triton import PINNED
 from gems import _C
 from support import DEVICE, ON_GPU
-from support.processes import PACKAGE, ROOT, python
+from support.processes import PACKAGE, ROOT, SUPPORT, python
 
 
 @pytest.fixture
@@ -57,6 +59,12 @@ def test_python_m_gems():
     assert lines[1].startswith(f"built for torch {torch.__version__.split('+')[0]}")
     assert len(lines[2].split(",")) == len(_C.archs())
     assert lines[3].endswith("): served") if ON_GPU else lines[3].startswith("no GPU")
+    assert lines[-1].startswith(f"kernels: compiled by Triton {_C.triton_version()}, for an NVIDIA")
+
+
+@pytest.mark.skipif(bool(os.environ.get("GEMS_TRITON")), reason="another Triton was asked for")
+def test_the_pinned_triton_made_the_kernels_for_the_stated_driver():
+    assert (_C.triton_version(), _C.min_driver()) == (PINNED, 12000)
 
 
 def test_it_needs_no_compiler_and_writes_no_file(tmp_path, no_triton):
@@ -105,4 +113,4 @@ loaded = resident()
 gems.preload()
 assert resident() - loaded < len(_C.symbols(ARCH)) < loaded - before, (before, loaded, resident())
 """
-    python("-c", script, path=[ROOT / "tests"])
+    python("-c", script, path=SUPPORT)

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import gems
-from aot.archs import SHARED_MEMORY
 from gems import _C
 from support import ARCH, DEVICE, ON_GPU
 from support import tensors as t
 from support.compare import assert_equal, exactly, with_gradients
+from support.launches import stand_in
 from support.placings import unbacked
 
 ops = torch.ops.gems
@@ -185,7 +185,7 @@ def test_a_column_major_matrix_gets_its_own_kernel():
 
 @pytest.mark.skipif(ON_GPU or 90 not in _C.archs(), reason="stands in for an H200")
 def test_a_tall_column_major_matrix_is_read_in_many_waves_and_one_launch():
-    _C.set_hook(lambda launch: None, 132, 90, SHARED_MEMORY[90])
+    stand_in(lambda launch: None, 132, 90)
     matrix = unbacked(4096 * 128256, t.bf16).view(4096, 128256).T
     assert gems.explain("mv", matrix, empty(4096)) == "gems_mv_bf16_columns_128x64, grid 2004 x 1"
 

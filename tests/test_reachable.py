@@ -10,13 +10,13 @@ import random
 import pytest
 import torch
 
-from aot.archs import SHARED_MEMORY
 from gems import _C
+from support.launches import stand_in
 from support.placings import unbacked
 from support.symbols import dtypes_of, for_kernel, precision_of, tile_of
 
 ops = torch.ops.gems
-MULTIPROCESSORS = {80: 108, 90: 132, 100: 148, 103: 148, 120: 170, 121: 48}
+MULTIPROCESSORS = {80: 108, 87: 16, 90: 132, 100: 148, 120: 170}
 MOST_ELEMENTS = 2**27  # of a result that a call allocates
 MOST_DRAWS = 20_000  # for one variant
 REGION_BYTES = 2**37
@@ -146,7 +146,7 @@ def search(symbol, chosen):
 
 @pytest.mark.parametrize("built", _C.archs())
 def test_each_variant_is_chosen_for_some_call(built):
-    _C.set_hook(lambda launch: None, MULTIPROCESSORS[built], built, SHARED_MEMORY[built])
+    stand_in(lambda launch: None, MULTIPROCESSORS[built], built)
     chosen = set()
     for symbol in _C.symbols(built):
         with precision_of(symbol):

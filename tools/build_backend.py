@@ -1,4 +1,4 @@
-"""setuptools' build backend, with build requirements that follow the installed torch."""
+"""setuptools' build backend, with build requirements that depend on the installed torch."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from setuptools.build_meta import (
     prepare_metadata_for_build_wheel,
 )
 
+import find_triton
 from find_torch import OLDEST, find_torch
 
 __all__ = [
@@ -27,10 +28,11 @@ __all__ = [
 
 def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:
     """An installed torch is used where it lies. Only where there is none is one fetched."""
-    torch = find_torch()
-    if torch is None:
-        return [f"torch>={OLDEST[0]}.{OLDEST[1]}", "triton>=3.6"]
-    return [torch.triton or "triton>=3.6"]
+    triton = find_triton.wanted()
+    if find_torch() is None:
+        # Asked for together, Triton's version would choose torch's. So pip fetches it later, apart.
+        return [f"torch>={OLDEST[0]}.{OLDEST[1]}", "pip"]
+    return [f"triton=={triton}"] if isinstance(triton, str) else []
 
 
 get_requires_for_build_editable = get_requires_for_build_wheel

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ _PROBE = """
 import importlib.metadata, importlib.util, json
 found = importlib.metadata.distribution("torch")
 root = importlib.util.find_spec("torch").submodule_search_locations[0]
-print(json.dumps([root, found.version, found.requires or []]))
+print(json.dumps([root, found.version]))
 """
 
 
@@ -28,17 +27,10 @@ print(json.dumps([root, found.version, found.requires or []]))
 class Torch:
     root: str
     version: str
-    requirements: list[str]
 
     @property
     def minor(self) -> str:
         return ".".join(self.version.split(".")[:2])
-
-    @property
-    def triton(self) -> str | None:
-        """The Triton release that it pins. CPU-only and nightly builds pin none."""
-        pins = (re.match(r"triton\s*[=~]=[\d.]+(?=\s*(;|$))", line) for line in self.requirements)
-        return next((pin[0] for pin in pins if pin), None)
 
 
 def _probe(python: str, environment: dict[str, str]) -> Torch | None:

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "gems/gems.h"
+#include "runtime/plan.h"
 #include "runtime/switches.h"
 
 namespace gems {
@@ -39,11 +40,18 @@ std::shared_ptr<control::Hook> current_hook() {
   return hook_slot();
 }
 
+const runtime::Program& program_named(const std::string& symbol) {
+  const std::vector<const runtime::Program*> programs = kernels::all_programs();
+  const auto found = std::ranges::find(programs, symbol, &runtime::Program::symbol);
+  TORCH_CHECK(found != programs.end(), "gems: no variant is named ", symbol);
+  return **found;
+}
+
 }  // namespace
 
 namespace control {
 
-void set_hook(Hook hook, int multiprocessors, int arch, int shared_bytes) {
+void set_hook(Hook hook, int multiprocessors, int arch, int shared_bytes, int warps, int programs) {
   const c10::ArrayRef<int> built = kernels::built_archs();
   TORCH_CHECK(multiprocessors <= 0 || std::find(built.begin(), built.end(), arch) != built.end(),
               "gems: cannot stand in for sm_", arch, ", which was not built");
@@ -52,18 +60,15 @@ void set_hook(Hook hook, int multiprocessors, int arch, int shared_bytes) {
   hooked = replacement != nullptr;
   emulated.reset();
   if (replacement && multiprocessors > 0) {
-    emulated = {c10::kCPU, arch, multiprocessors, shared_bytes};
+    constexpr int kRegisters = 64 << 10, kReserved = 1 << 10;  // on every GPU that gems serves
+    const runtime::Capacity each{warps, programs, kRegisters, shared_bytes + kReserved, kReserved};
+    emulated = {c10::kCPU, arch, multiprocessors, shared_bytes, each};
   }
   hook_slot().swap(replacement);
 }
 
 void force(const std::string& symbol, int programs_per_sm) {
-  const runtime::Program* found = nullptr;
-  for (const runtime::Program* program : kernels::all_programs()) {
-    found = symbol == program->symbol ? program : found;
-  }
-  TORCH_CHECK(found || symbol.empty(), "gems: no variant is named ", symbol);
-  forced = found;
+  forced = symbol.empty() ? nullptr : &program_named(symbol);
   forced_per_sm = programs_per_sm;
 }
 
@@ -87,8 +92,28 @@ std::vector<std::string> symbols(int arch) {
 
 std::vector<int> archs() { return kernels::built_archs().vec(); }
 
+std::string triton_version() { return kernels::triton_version(); }
+
+int min_driver() {
+  int newest = 0;
+  for (const runtime::Program* program : kernels::all_programs()) {
+    for (const runtime::Cubin& cubin : program->cubins) {
+      newest = std::max(newest, cubin.min_driver);
+    }
+  }
+  return newest;
+}
+
+int64_t occupancy(const std::string& symbol, int device_index) {
+  const auto& target = runtime::gpu(static_cast<c10::DeviceIndex>(device_index)).target;
+  const runtime::Program& program = program_named(symbol);
+  TORCH_CHECK(target && program.cubin_for(target->arch), "gems: ", symbol,
+              " does not run on cuda:", device_index);
+  return runtime::resident(*target, program);
+}
+
 std::string why_unserved(int device_index) {
-  return runtime::why_unserved(static_cast<c10::DeviceIndex>(device_index));
+  return runtime::gpu(static_cast<c10::DeviceIndex>(device_index)).why_unserved;
 }
 
 void preload(int device_index) {
@@ -97,8 +122,9 @@ void preload(int device_index) {
 
 TORCH_LIBRARY_FRAGMENT(gems, library) {
   library.def("_control() -> int", [] {
-    static constexpr Table table{set_hook, force, rehearse,     switches,
-                                 symbols,  archs, why_unserved, preload};
+    static constexpr Table table{set_hook,  force,        rehearse,       switches,
+                                 symbols,   archs,        triton_version, min_driver,
+                                 occupancy, why_unserved, preload};
     return reinterpret_cast<int64_t>(&table);
   });
 }

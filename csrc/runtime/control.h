@@ -19,8 +19,8 @@ using Hook = std::function<void(const Launch&)>;
 
 // Shows `hook` every launch, on any thread. With `multiprocessors` above 0, CPU tensors take the
 // GPU path of the device described, and running their launches is the hook's job. An empty hook
-// ends both.
-void set_hook(Hook hook, int multiprocessors, int arch, int shared_bytes);
+// ends both. `warps` and `programs` are the most that one multiprocessor holds.
+void set_hook(Hook hook, int multiprocessors, int arch, int shared_bytes, int warps, int programs);
 
 // Makes plans take this variant wherever its guards hold; "" for none. `programs_per_sm` above 0
 // replaces the figure by which plans divide work among programs.
@@ -35,6 +35,14 @@ std::vector<std::string> switches();
 // The variants built for an architecture, or with 0 for any.
 std::vector<std::string> symbols(int arch);
 std::vector<int> archs();
+
+// The Triton that compiled the kernels, and the oldest driver that loads them all: 12000 is the one
+// for CUDA 12.0.
+std::string triton_version();
+int min_driver();
+
+// How many programs of a variant the plans expect one of the GPU's multiprocessors to hold.
+int64_t occupancy(const std::string& symbol, int device_index);
 
 // Empty if this build serves the GPU.
 std::string why_unserved(int device_index);
@@ -51,6 +59,9 @@ struct Table {
   decltype(&control::switches) switches;
   decltype(&control::symbols) symbols;
   decltype(&control::archs) archs;
+  decltype(&control::triton_version) triton_version;
+  decltype(&control::min_driver) min_driver;
+  decltype(&control::occupancy) occupancy;
   decltype(&control::why_unserved) why_unserved;
   decltype(&control::preload) preload;
 };

@@ -62,6 +62,7 @@ struct Variant : Program {
 namespace gems::kernels {
 
 c10::ArrayRef<int> built_archs();
+const char* triton_version();
 // 0, except in a build for tests: the GPU for which its sm_80 code was assembled.
 int host_arch();
 std::vector<const runtime::Program*> all_programs();

@@ -90,14 +90,13 @@ constexpr auto prefer_narrow = [](const auto& variant) { return variant.narrow ?
 // How many programs a multiprocessor holds at once. `static_bytes` is shared memory that the
 // kernel declares for itself.
 inline Index resident(const Target& target, const Program& program, Index static_bytes = 0) {
-  constexpr Index kRegisters = 64 << 10, kWarps = 64, kPrograms = 32;
-  constexpr Index kReservedBytes = 1 << 10;  // for each program, by the driver
+  const Capacity& room = target.capacity;
   const Cubin& cubin = *program.cubin_for(target.arch);
-  const Index shared = cubin.shared_bytes + static_bytes;
+  const Index shared = cubin.shared_bytes + static_bytes + room.reserved_bytes;
   const Index registers = round_up(cubin.registers, 8) * program.warps * kWarpSize;
-  const Index by_memory = (target.shared_bytes + kReservedBytes) / (shared + kReservedBytes);
-  return std::max<Index>(
-      1, std::min({by_memory, kRegisters / registers, kWarps / program.warps, kPrograms}));
+  const Index most = std::min<Index>({room.shared_bytes / shared, room.registers / registers,
+                                      room.warps / program.warps, room.programs});
+  return std::max<Index>(most, 1);
 }
 
 // How many times `count` a cover of it with tiles of `size` is: 1 when they divide it.

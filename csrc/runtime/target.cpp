@@ -11,17 +11,20 @@
 #include "runtime/driver.h"
 #include "runtime/environment.h"
 #include "runtime/kernel.h"
+#include "runtime/plan.h"
 #include "runtime/switches.h"
 
 namespace gems::runtime {
 namespace {
 
-struct Gpu {
-  std::optional<Target> target;
-  std::string why_unserved;
-};
-
 std::string dotted(int arch) { return c10::str(arch / 10, ".", arch % 10); }
+
+// Whose cubins run on a GPU, as `serving` in triton_src/aot/archs.py has it.
+int serving(int capability) {
+  const int major = capability / 10;
+  const bool is_tegra = capability == 87 || capability == 101;
+  return (major == 8 || major == 10 || major == 12) && !is_tegra ? 10 * major : capability;
+}
 
 const Cubin* any_cubin(int arch) {
   for (const Program* program : kernels::all_programs()) {
@@ -58,9 +61,8 @@ Gpu examine(c10::DeviceIndex index) {
             c10::str("gems needs compute capability 8.0 or newer, and this GPU has ",
                      dotted(capability), "; use a newer GPU, or torch's own operators")};
   }
-  // sm_80 cubins run on any 8.x; later ones use features of their own architecture.
   const bool is_host = capability == kernels::host_arch();
-  const int arch = capability / 10 == 8 || is_host ? 80 : capability;
+  const int arch = is_host ? 80 : serving(capability);
 
   const Cubin* cubin = is_host || !kernels::host_arch() ? any_cubin(arch) : nullptr;
   if (!cubin) {
@@ -73,13 +75,25 @@ Gpu examine(c10::DeviceIndex index) {
             c10::str("its kernels need an NVIDIA driver for CUDA ", cubin->min_driver / 1000,
                      ", and this one is for CUDA ", api.version / 1000, "; update the driver")};
   }
-  constexpr int kLeastSharedOfAmpere = 99 << 10;
-  return {Target{c10::Device(c10::kCUDA, index), arch,
-                 attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-                 is_host ? kLeastSharedOfAmpere
-                         : attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)},
-          {}};
+  Target target{c10::Device(c10::kCUDA, index),
+                arch,
+                attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                {attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR) / kWarpSize,
+                 attribute(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR),
+                 attribute(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR),
+                 attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+                 attribute(CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK)}};
+  if (is_host) {  // plans as for the smallest GPU that runs these cubins, an 8.6
+    target.shared_bytes = 99 << 10;
+    target.capacity.shared_bytes = 100 << 10;
+    target.capacity.warps = 48;
+    target.capacity.programs = 16;
+  }
+  return {target, {}};
 }
+
+}  // namespace
 
 const Gpu& gpu(c10::DeviceIndex index) {
   struct Slot {
@@ -92,8 +106,6 @@ const Gpu& gpu(c10::DeviceIndex index) {
   c10::call_once(slot.examined, [&] { slot.gpu = examine(index); });
   return slot.gpu;
 }
-
-}  // namespace
 
 std::optional<Target> find_target(const char* op, c10::Device device) {
   if (!device.is_cuda()) {
@@ -112,7 +124,5 @@ std::optional<Target> find_target(const char* op, c10::Device device) {
   }
   return found.target;
 }
-
-std::string why_unserved(c10::DeviceIndex index) { return gpu(index).why_unserved; }
 
 }  // namespace gems::runtime

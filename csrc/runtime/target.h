@@ -8,18 +8,39 @@
 
 namespace gems::runtime {
 
+// What the programs on one multiprocessor share.
+struct Capacity {
+  int warps, programs, registers, shared_bytes;
+  int reserved_bytes;  // of that shared memory, by the driver, for each program
+};
+
 struct Target {
   c10::Device device;  // a CPU only while a test's hook stands in for a GPU
   int arch;            // of the cubins that it runs
   int multiprocessors;
   int shared_bytes;  // the most that a block may use
+  Capacity capacity;
+  // Whether the call's kernels may let the stream's next one start before they have written. Not
+  // where they write a caller's tensor, which another library's kernel may read before its wait.
+  bool may_admit_next = false;
+
+  Target for_a_new_result() const {
+    Target copy = *this;
+    copy.may_admit_next = true;
+    return copy;
+  }
 };
 
 // The target for tensors on `device`, or nothing where the call belongs to ATen: on a CPU, and on
 // a GPU that this build cannot serve. The latter warns once, or throws under GEMS_STRICT=1.
 std::optional<Target> find_target(const char* op, c10::Device device);
 
-// Why this build cannot serve a GPU, and what to do about it. Empty if it can.
-std::string why_unserved(c10::DeviceIndex index);
+// What this build makes of a GPU: a target, or why there is none and what to do about it.
+struct Gpu {
+  std::optional<Target> target;
+  std::string why_unserved;
+};
+
+const Gpu& gpu(c10::DeviceIndex index);
 
 }  // namespace gems::runtime

@@ -25,12 +25,13 @@ def main() -> None:
     print("architectures:", ", ".join(f"{arch // 10}.{arch % 10}" for arch in _C.archs()))
     if not torch.cuda.is_available():
         print("no GPU is visible: CPU tensors run on PyTorch's own kernels")
-        return
-    for index in range(torch.cuda.device_count()):
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         major, minor = torch.cuda.get_device_capability(index)
         reason = _C.why_unserved(index)
         state = f"not served: {reason}" if reason else "served"
         print(f"cuda:{index} {torch.cuda.get_device_name(index)} ({major}.{minor}): {state}")
+    driver = f"an NVIDIA driver for CUDA {_C.min_driver() // 1000} or newer"
+    print(f"kernels: compiled by Triton {_C.triton_version()}, for {driver}")
 
 
 if __name__ == "__main__":

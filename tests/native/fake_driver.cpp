@@ -1,8 +1,15 @@
 // Enough of libcuda to describe a GPU that the test makes up. It can launch nothing.
+#include <map>
+
 extern "C" {
 
 int capability = 0;
 int version = 13000;
+// Of one multiprocessor.
+int threads = 2048;
+int blocks = 32;
+int registers = 64 << 10;
+int shared_bytes = 164 << 10;
 
 int cuInit(unsigned) { return 0; }
 
@@ -17,8 +24,18 @@ int cuDeviceGet(int* device, int index) {
 }
 
 int cuDeviceGetAttribute(int* value, int which, int) {
-  constexpr int kMajor = 75, kMinor = 76;
-  *value = which == kMajor ? capability / 10 : which == kMinor ? capability % 10 : 1;
+  const std::map<int, int> attributes = {
+      {75, capability / 10},      // COMPUTE_CAPABILITY_MAJOR
+      {76, capability % 10},      // COMPUTE_CAPABILITY_MINOR
+      {16, 108},                  // MULTIPROCESSOR_COUNT
+      {39, threads},              // MAX_THREADS_PER_MULTIPROCESSOR
+      {106, blocks},              // MAX_BLOCKS_PER_MULTIPROCESSOR
+      {82, registers},            // MAX_REGISTERS_PER_MULTIPROCESSOR
+      {81, shared_bytes},         // MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
+      {97, shared_bytes - 1024},  // MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+      {111, 1024},                // RESERVED_SHARED_MEMORY_PER_BLOCK
+  };
+  *value = attributes.at(which);
   return 0;
 }
 

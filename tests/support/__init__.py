@@ -2,6 +2,7 @@
 
 import torch
 
+from aot.archs import serving
 from gems import _C
 
 ON_GPU = torch.cuda.is_available()
@@ -13,7 +14,7 @@ def _arch():
     if not ON_GPU:
         return 90 if 90 in _C.archs() else _C.archs()[0]
     major, minor = torch.cuda.get_device_capability()
-    return 80 if major == 8 or _C.archs() == [80] else 10 * major + minor  # see test-ampere
+    return 80 if _C.archs() == [80] else serving(10 * major + minor)  # see test-ampere
 
 
 ARCH = _arch()

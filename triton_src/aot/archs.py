@@ -7,16 +7,21 @@ import os
 import re
 import sys
 
-# Compute capabilities, with the most shared memory in bytes that a block may use on every GPU
-# that runs their cubins. sm_80 also serves 8.6 and 8.9, which have 99 KB.
+# The architectures that cubins are assembled for, with the most shared memory in bytes that a
+# block may use on every GPU that runs them. sm_80 also serves 8.6 and 8.9, which have 99 KB.
 SHARED_MEMORY = {
     arch: 1024 * kilobytes
-    for arch, kilobytes in {80: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}.items()
+    for arch, kilobytes in {80: 99, 87: 163, 90: 227, 100: 227, 120: 99}.items()
 }
 SUPPORTED = tuple(SHARED_MEMORY)
 USUAL = (80, 90, 100, 120)  # what a build that sees no GPU is for
+TEGRA = (87, 101)  # these load no other GPU's cubins
+
+# Triton makes PTX for two architectures alone, since the tests can run both on Hopper. A variant's
+# `archs` is one of these three.
 HOPPER = (90,)  # for variants that need its features, or have shown their worth only there
-NOT_HOPPER = tuple(arch for arch in SUPPORTED if arch not in HOPPER)
+NOT_HOPPER = (80,)
+EVERY_GPU = NOT_HOPPER + HOPPER
 
 _SPELLING = re.compile(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[af]?(?:\+PTX)?", re.IGNORECASE)
 _MAJOR_ATTRIBUTE, _MINOR_ATTRIBUTE = 75, 76  # CUdevice_attribute
@@ -26,9 +31,15 @@ def dotted(arch: int) -> str:
     return f"{arch // 10}.{arch % 10}"
 
 
-def _serving(capability: int) -> int:
-    """Cubins for 9.0 and later use features of that one architecture; 8.0's run on any 8.x."""
-    return 80 if capability // 10 == 8 else capability
+def ptx_arch(arch: int) -> int:
+    """The architecture of the PTX that `arch`'s cubins are assembled from."""
+    return 90 if arch == 90 else 80
+
+
+def serving(capability: int) -> int:
+    """Whose cubins run on a GPU. Only Hopper's are tied to one minor version, by sm_90a."""
+    major = capability // 10
+    return 10 * major if major in (8, 10, 12) and capability not in TEGRA else capability
 
 
 def _visible_capabilities() -> list[int]:
@@ -51,12 +62,12 @@ def _visible_capabilities() -> list[int]:
 
 def _parse(word: str) -> int:
     match = _SPELLING.fullmatch(word)
-    arch = _serving(int(match[1] + match[2])) if match else None
+    arch = serving(int(match[1] + match[2])) if match else None
     if arch is None or arch not in SUPPORTED:
         choices = ", ".join(map(dotted, SUPPORTED))
         raise ValueError(
             f"GEMS_ARCHS: cannot build for '{word}'; choose among {choices}. "
-            "8.0 also serves 8.6 and 8.9, and older GPUs are not supported."
+            "8.0 also serves 8.6 and 8.9, 10.0 serves 10.3, and 12.0 serves 12.1."
         )
     if word.upper().endswith("+PTX"):
         note = f"GEMS_ARCHS: gems ships no PTX, so '{word}' serves no GPU newer than its own"
@@ -68,7 +79,7 @@ def resolve(request: str) -> list[int]:
     """The architectures named; with none, the visible GPUs', and failing that the usual ones."""
     if words := re.findall(r"[^\s,;]+", request):
         return sorted({_parse(word) for word in words})
-    visible = {_serving(capability) for capability in _visible_capabilities()}
+    visible = {serving(capability) for capability in _visible_capabilities()}
     return sorted(visible.intersection(SUPPORTED) or USUAL)
 
 

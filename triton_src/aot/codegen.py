@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from aot.compiler import Cubin
 from aot.declaration import NARROW_LIMIT, Kernel, Leaf, Variant
 from aot.dtypes import TF32
 from aot.parameters import DESCRIPTOR_RANK, MAX_DIMS, POINTER_WORDS, WORDS
+from aot.records import Cubin
 
 BANNER = "// Generated from triton_src/gems_kernels. Do not edit."
 
@@ -142,7 +142,7 @@ def source(module: str, kernels: Sequence[Kernel], cubins: Mapping[str, Sequence
 
 
 def catalogue(
-    modules: Mapping[str, Sequence[Kernel]], archs: Sequence[int], host: int | None
+    modules: Mapping[str, Sequence[Kernel]], archs: Sequence[int], host: int | None, triton: str
 ) -> str:
     """Defines what runtime/kernel.h declares about the build as a whole."""
     kernels = [kernel for module in modules.values() for kernel in module]
@@ -150,6 +150,7 @@ def catalogue(
         f"static_assert(runtime::kNarrowLimit == {NARROW_LIMIT});",
         f"static constexpr int archs[] = {{{', '.join(map(str, archs))}}};",
         "c10::ArrayRef<int> built_archs() { return archs; }",
+        f"const char* triton_version() {{ return {json.dumps(triton)}; }}",
         f"int host_arch() {{ return {host or 0}; }}\n",
         "std::vector<const runtime::Program*> all_programs() {",
         "  std::vector<const runtime::Program*> programs;",

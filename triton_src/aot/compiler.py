@@ -1,48 +1,24 @@
-"""One variant, one architecture: Triton source to a checked cubin, with no GPU and no toolkit."""
+"""One variant: Triton source to checked PTX, with no GPU and no toolkit."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import re
-import subprocess
 import tempfile
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import triton
+from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia.compiler import get_ptxas
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, make_backend
 
-from aot.archs import SHARED_MEMORY
 from aot.declaration import DEPENDENT_LAUNCH, Kernel, Leaf, Variant
 from aot.parameters import DESCRIPTOR_RANK
 
 SCRATCH_POINTERS = 2  # Triton appends these to the declared parameters
 FIRST_ARCH_WITH_DEPENDENT_LAUNCH = 90
-REGISTERS = 64 * 1024  # of a multiprocessor, on every architecture
-
-
-@dataclass(frozen=True)
-class Box:
-    """How the compiler wants a Descriptor encoded."""
-
-    sizes: list[int]  # outermost first
-    swizzle: int  # a CUtensorMapSwizzle
-
-
-@dataclass(frozen=True)
-class Cubin:
-    path: str
-    arch: int
-    shared_bytes: int
-    registers: int  # of a thread
-    min_driver: int  # as cuDriverGetVersion counts: 12000 is CUDA 12.0
-    waits: bool  # it waits for the stream's earlier work itself, so it may be launched early
-    boxes: list[Box]  # one for each descriptor, in order
 
 
 def _multiple(variant: Variant, leaf: Leaf) -> int:
@@ -95,88 +71,50 @@ def _check(kernel: Kernel, variant: Variant, arch: int, compiled: Any) -> None:
         raise RuntimeError(f"{where}: has {metadata.num_warps} warps, not {variant.warps}")
 
 
-def compile_variant(kernel: Kernel, variant: Variant, arch: int) -> Any:
-    """Triton's compiled kernel, whose `asm` holds the cubin and each stage before it."""
+def _options(kernel: Kernel, variant: Variant) -> dict[str, int | None]:
+    return {
+        "num_warps": variant.warps,
+        "num_stages": variant.stages,
+        "maxnreg": variant.registers,
+        "debug": kernel.asserts,
+        "sanitize_overflow": False,
+    }
+
+
+@contextmanager
+def _settings(variant: Variant) -> Iterator[None]:
+    """What Triton has no options for."""
     with tempfile.TemporaryDirectory() as cache, triton.knobs.cache.scope():
-        os.environ["DISABLE_MMA_V3"] = str(int(not variant.wgmma))  # Triton has no option for it
+        os.environ["DISABLE_MMA_V3"] = str(int(not variant.wgmma))
         os.environ["TRITON_DEFAULT_FP_FUSION"] = "1"  # Triton 3.10 turns it off by default
         triton.knobs.cache.dir = cache
         triton.knobs.compilation.disable_line_info = True  # nearly half of a cubin
-        compiled = triton.compile(
-            _source(kernel, variant, arch),
-            target=GPUTarget("cuda", arch, 32),
-            options={
-                "num_warps": variant.warps,
-                "num_stages": variant.stages,
-                "maxnreg": variant.registers,
-                "debug": kernel.asserts,
-                "sanitize_overflow": False,
-            },
+        yield
+
+
+def describe(kernel: Kernel, variant: Variant, arch: int) -> str:
+    """All that the compiler is given: the options, and the IR that its front end makes.
+
+    Triton's own key for a function misses a constant that is read as `module.NAME`. The IR has
+    every value that reaches the code, however it was spelt, and no comment or line number.
+    """
+    target, chosen = GPUTarget("cuda", arch, 32), _options(kernel, variant)
+    with _settings(variant):
+        backend, context = make_backend(target), ir.context()
+        options = backend.parse_options(chosen)
+        ir.load_dialects(context)
+        backend.load_dialects(context)
+        functions, modules = backend.get_codegen_implementation(options), backend.get_module_map()
+        module = _source(kernel, variant, arch).make_ir(
+            target, options, functions, modules, context
         )
+        return f"{target} {chosen} {variant.wgmma}\n{module.str_nodebug()}"
+
+
+def compile_variant(kernel: Kernel, variant: Variant, arch: int) -> Any:
+    """Triton's compiled kernel, whose `asm` holds the cubin and each stage before it."""
+    with _settings(variant):
+        source, target = _source(kernel, variant, arch), GPUTarget("cuda", arch, 32)
+        compiled = triton.compile(source, target, _options(kernel, variant))
     _check(kernel, variant, arch, compiled)
     return compiled
-
-
-def build_name(arch: int, host: int | None) -> str:
-    return f"sm_{arch}" + (f"_on_{host}" if host else "")
-
-
-def record_path(
-    kernel: Kernel, variant: Variant, arch: int, host: int | None, folder: Path
-) -> Path:
-    """Where a build is recorded. The name changes with everything that the cubin depends on."""
-    sources = ("compiler.py", "declaration.py", "parameters.py")
-    tools = [Path(__file__).with_name(name).read_text() for name in sources]
-    inputs = (kernel.function.cache_key, kernel.asserts, variant, triton.__version__, tools)
-    digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
-    return folder / f"{kernel.symbol(variant)}.{build_name(arch, host)}.{digest}.json"
-
-
-def _assemble_for(host: int, ptx: str, image: Path) -> None:
-    with tempfile.NamedTemporaryFile("w", suffix=".ptx") as source:
-        source.write(ptx)
-        source.flush()
-        command = [get_ptxas(host).path, f"-arch=sm_{host}", source.name, "-o", str(image)]
-        subprocess.run(command, check=True)
-
-
-def _checked_registers(image: Path, arch: int, metadata: Any) -> int:
-    """A thread's registers, once the cubin is seen to fit every GPU that runs it."""
-    command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", str(image)]
-    found = re.search(r"REG:(\d+).*SHARED:(\d+)", subprocess.check_output(command, text=True))
-    if not found:
-        raise RuntimeError(f"cuobjdump gives no resources for {image.name}")
-    registers, shared = int(found[1]), int(found[2]) + metadata.shared
-    reserved = 1024 if arch >= 90 else 0  # for the driver, and counted in what the cubin declares
-    if shared > SHARED_MEMORY[arch] + reserved:
-        raise RuntimeError(f"{image.name}: needs {shared} bytes of shared memory")
-    if registers * metadata.num_warps * 32 > REGISTERS:
-        raise RuntimeError(f"{image.name}: {metadata.num_warps} warps need {registers} registers")
-    return registers
-
-
-def build(kernel: Kernel, variant: Variant, arch: int, host: int | None, record: Path) -> None:
-    """With a `host`, arch's PTX is assembled for that newer GPU, so that tests can run it there."""
-    compiled = compile_variant(kernel, variant, arch)
-    image = record.with_suffix(".cubin")
-    if host:
-        _assemble_for(host, compiled.asm["ptx"], image)
-    else:
-        image.write_bytes(compiled.asm["cubin"])
-    toolkit_major = int(get_ptxas(arch).version.split(".")[0])
-    waits = "griddepcontrol.wait" in compiled.asm["ptx"]
-    described = compiled.metadata.tensordesc_meta or []
-    boxes = [Box(list(each["block_size"]), each["swizzle"]) for each in described]
-    resources = (compiled.metadata.shared, _checked_registers(image, arch, compiled.metadata))
-    cubin = Cubin(image.name, arch, *resources, 1000 * toolkit_major, waits, boxes)
-    # The record appears last and whole, so an interrupted build leaves nothing that looks done.
-    draft = record.with_suffix(".draft")
-    draft.write_text(json.dumps(asdict(cubin)))
-    draft.replace(record)
-
-
-def load(record: Path) -> Cubin:
-    fields = json.loads(record.read_text())
-    fields["path"] = str(record.with_name(fields["path"]))
-    fields["boxes"] = [Box(**box) for box in fields["boxes"]]
-    return Cubin(**fields)

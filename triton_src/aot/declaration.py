@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from aot.archs import SUPPORTED
+from aot.archs import EVERY_GPU
 from aot.dtypes import DType
 from aot.parameters import DESCRIPTOR, INDEX, POINTER, TUPLES, WORDS, Field, fields
 
@@ -50,7 +50,7 @@ class Variant:
     # The tile that each Descriptor moves. One that is left out must be null, and is None.
     boxes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     unused: tuple[str, ...] = ()  # parameters that are None too, whatever their arguments
-    archs: tuple[int, ...] = SUPPORTED
+    archs: tuple[int, ...] = EVERY_GPU  # of the PTX: see archs.py
 
 
 @dataclass(frozen=True)

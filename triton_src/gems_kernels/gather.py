@@ -9,7 +9,7 @@ from functools import partial
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, SUPPORTED
+from aot.archs import HOPPER, EVERY_GPU
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BITS, I32, I64, DType
 from aot.parameters import MAX_DIMS, Dims, Index, Pointer
@@ -75,7 +75,7 @@ def _variant(
     each: int,
     warps: int,
     rank: int,
-    archs: tuple[int, ...] = SUPPORTED,
+    archs: tuple[int, ...] = EVERY_GPU,
     *,
     vector: int = 1,
     repeat: int = 1,

@@ -8,7 +8,7 @@ from functools import partial
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, SUPPORTED
+from aot.archs import HOPPER, EVERY_GPU
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, F16, F32, DType
 from aot.parameters import Batch, Descriptor, Index, Pointer
@@ -241,7 +241,7 @@ def _variants() -> Iterator[Variant]:
     for dtype in (F16, BF16):
         variant = partial(_variant, dtype)
         yield variant(64, (32, 1), (32, 1), "vector", stages=4)
-        yield variant(64, (64, 1), (64, 1), "vector", stages=3, archs=SUPPORTED)
+        yield variant(64, (64, 1), (64, 1), "vector", stages=3, archs=EVERY_GPU)
         yield variant(64, (128, 1), (128, 1), "tma", stages=3)
         yield variant(64, (64, 3), (64, 3), "tma", stages=3)
         yield variant(64, (128, 2), (128, 1), "tma", stages=3)
@@ -254,7 +254,7 @@ def _variants() -> Iterator[Variant]:
         yield variant(64, (64, 3), (32, 1), "vector", stages=1)
         yield variant(64, (128, 3), (32, 1), "vector", stages=1)
         yield variant(128, (128, 1), (32, 1), "vector", stages=1)
-        yield variant(64, (64, 1), (64, 1), "scalar", stages=1, archs=SUPPORTED)
+        yield variant(64, (64, 1), (64, 1), "scalar", stages=1, archs=EVERY_GPU)
         yield variant(64, (64, 2), (64, 2), "scalar", stages=1)
         yield variant(128, (64, 2), (64, 2), "scalar", stages=1)
         yield variant(64, (64, 2), (32, 1), "scalar", stages=1)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, SUPPORTED
+from aot.archs import HOPPER, EVERY_GPU
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, F16, F32, DType
 from aot.parameters import Batch, Index, Partials, Pointer
@@ -96,7 +96,7 @@ def _variant(
 
 def _variants() -> Iterator[Variant]:
     for dtype in (F16, BF16):
-        yield _variant(dtype, 64, stages=4, archs=SUPPORTED)
+        yield _variant(dtype, 64, stages=4, archs=EVERY_GPU)
         yield _variant(dtype, 64, stages=1, vectors=False)
         for groups in (False, True):
             yield _variant(dtype, 128, stages=2, groups=groups)

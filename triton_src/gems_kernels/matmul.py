@@ -8,7 +8,7 @@ from functools import partial
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, NOT_HOPPER, SUPPORTED
+from aot.archs import HOPPER, NOT_HOPPER, EVERY_GPU
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, COMMON, F16, F32, DType
 from aot.parameters import Batch, Dims, Index, Partials, Scalar
@@ -192,8 +192,8 @@ def _variant(
 def _16_bit(dtype: DType) -> Iterator[Variant]:
     for layout in LAYOUTS:
         variant = partial(_variant, dtype, layout)
-        yield variant("vvv", Blocks(128, 128, 64, 8, stages=3, registers=128), SUPPORTED)
-        yield variant("vvv", Blocks(64, 64, 64, 4, stages=4, registers=128), SUPPORTED, parts=True)
+        yield variant("vvv", Blocks(128, 128, 64, 8, stages=3, registers=128), EVERY_GPU)
+        yield variant("vvv", Blocks(64, 64, 64, 4, stages=4, registers=128), EVERY_GPU, parts=True)
         yield variant("vvv", Blocks(32, 32, 64, 2, stages=2, registers=96))
         yield variant("pps", Blocks(128, 128, 64, 8, stages=3))
         yield variant("pps", Blocks(64, 64, 64, 4, stages=3, registers=128))
@@ -201,7 +201,7 @@ def _16_bit(dtype: DType) -> Iterator[Variant]:
         if layout == "tn":  # otherwise its runs along the depth are too short
             yield variant("sss", Blocks(128, 256, 32, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(128, 128, 64, 8, stages=1), prefetch=True)
-        yield variant("sss", Blocks(64, 64, 64, 4, stages=1), SUPPORTED, parts=True, prefetch=True)
+        yield variant("sss", Blocks(64, 64, 64, 4, stages=1), EVERY_GPU, parts=True, prefetch=True)
         yield variant("sss", Blocks(64, 128, 16, 4, stages=1), prefetch=True)
         yield variant("sss", Blocks(32, 32, 32, 2, stages=1))
     # With b along the depth: few rows and columns, and shallow products with odd rows.
@@ -228,14 +228,14 @@ def _fp32() -> Iterator[Variant]:
             yield variant("vvv", Blocks(128, 64, 16, 4, stages=4, registers=168))
         else:
             yield variant("vvv", Blocks(128, 64, 32, 8, stages=3, registers=128))
-        archs = NOT_HOPPER if layout.startswith("t") else SUPPORTED  # there scalars are faster
+        archs = NOT_HOPPER if layout.startswith("t") else EVERY_GPU  # there scalars are faster
         yield variant("vvv", Blocks(64, 64, 32, 4, stages=3, registers=128), archs, parts=True)
         yield variant("vvv", Blocks(16, 16, 16, 1, stages=2, registers=64))
         yield variant("sss", Blocks(128, 128, 16, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(128, 64, 32, 8, stages=1), prefetch=True)
         yield variant("sss", Blocks(64, 64, 32, 4, stages=1), parts=True, prefetch=True)
         yield variant("sss", Blocks(32, 32, 64, 4, stages=1), parts=True, prefetch=True)
-        yield variant("sss", Blocks(32, 32, 32, 2, stages=1), SUPPORTED, parts=True)
+        yield variant("sss", Blocks(32, 32, 32, 2, stages=1), EVERY_GPU, parts=True)
         yield variant("sss", Blocks(16, 16, 16, 1, stages=1))
     yield _variant(F32, "nt", "vvs", Blocks(64, 64, 32, 4, stages=2, registers=128))
     yield _variant(F32, "nt", "vvs", Blocks(32, 32, 32, 2, stages=3, registers=128))
@@ -261,10 +261,10 @@ def _variants() -> Iterator[Variant]:
     yield from (*_16_bit(F16), *_16_bit(BF16), *_fp32())
     for dtype in COMMON:
         # A depth of a few terms, which would leave most of a tensor core's step empty.
-        yield _variant(dtype, "nn", "xxv", Blocks(16, 256, 1, 4, stages=1), SUPPORTED)
+        yield _variant(dtype, "nn", "xxv", Blocks(16, 256, 1, 4, stages=1), EVERY_GPU)
         rows, warps = (8, 2) if dtype == F32 else (32, 4)
         yield _variant(dtype, "nn", "xxs", Blocks(rows, 128, 1, warps, stages=1))
-        yield _variant(dtype, "nn", "xxx", Blocks(64, 64, 32, 4, stages=1), SUPPORTED, parts=True)
+        yield _variant(dtype, "nn", "xxx", Blocks(64, 64, 32, 4, stages=1), EVERY_GPU, parts=True)
 
 
 KERNELS = [Kernel(matmul, list(_variants()))]

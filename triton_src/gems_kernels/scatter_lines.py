@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, SUPPORTED
+from aot.archs import HOPPER, EVERY_GPU
 from aot.declaration import Kernel, Variant
 from aot.dtypes import COMMON, F32, I32, I64, DType
 from aot.parameters import Dims, Index, Pointer
@@ -132,7 +132,7 @@ def _variants() -> Iterator[Variant]:
     for dtype, index in itertools.product(COMMON, (I32, I64)):
         yield _variant(dtype, index, warps=4, slots=4096, vector=F32.vector)
         yield _variant(dtype, index, warps=8, slots=8192, vector=F32.vector)
-        yield _variant(dtype, index, warps=8, slots=8192, vector=1, archs=SUPPORTED)
+        yield _variant(dtype, index, warps=8, slots=8192, vector=1, archs=EVERY_GPU)
         yield _variant(dtype, index, warps=16, slots=12288, vector=1)
 
 
