@@ -24,7 +24,7 @@ test: build
 	$(RUN) $(PYTEST) $(ARGS)
 
 # On Hopper: the kernels' tests, with Ampere's plans and its PTX assembled for this GPU.
-KERNEL_TESTS := kron bkron addkron kron_linear outer mv bmm baddbmm gather gather_bounds variants pieces properties plans streams vmap
+KERNEL_TESTS := kron bkron addkron kron_linear outer mv bmm baddbmm gather gather_bounds variants pieces properties plans streams ordering vmap
 test-ampere: $(SETUP)
 	GEMS_ARCHS=8.0 _GEMS_AMPERE_ON_HOPPER=ON $(PYTHON) setup.py --quiet build --build-lib build/ampere
 	PYTHONPATH=$(CURDIR)/build/ampere $(PYTHON) $(PYTEST) $(KERNEL_TESTS:%=tests/test_%.py) $(ARGS)

@@ -28,6 +28,15 @@ MUTANTS = [
      "past_its_alignment"),
     ("the guard on 32-bit offsets", "triton_src/aot/codegen.py",
      "args.{leaf.span[0]} < {NARROW_LIMIT}", "args.{leaf.span[0]} < {4 * NARROW_LIMIT}", "32_bits"),
+    ("contiguity that is stated only for its layout", f"{KERNELS}/common/access.py",
+     "    return pointers.T",
+     "    if RUN == 1 and offsets.shape[1] > 1:\n"
+     "        pointers = tl.max_contiguous(pointers, [1, 2])\n"
+     "    return pointers.T", "test_gather"),
+    ("the alignment of masked elements", f"{KERNELS}/scatter.py",
+     "place * stride, -VECTOR)", "place * stride, -1)", "least_alignment and scatter"),
+    ("the order of a write to a caller's tensor", f"{KERNELS}/kron.py",
+     "if admits_next != 0:", "if ADDS or admits_next != 0:", "test_ordering"),
 ]  # fmt: skip
 
 

@@ -26,7 +26,7 @@ def beside(call):
     return lambda result: result.to(call.inputs[0].device)
 
 
-def check(symbol, call, place):
+def check(symbol, call, place, launches):
     """False, with nothing run, where the variant does not take the call."""
     inputs, want = [place(x) for x in call.inputs], functools.cache(lambda: expected(call))
     _C.force(symbol, call.programs_per_sm)
@@ -47,6 +47,7 @@ def check(symbol, call, place):
             out = torch.empty_like(out)
         if takes(out=out):
             call.ours(*inputs, out=out)
+            assert not launches.last_admitted, "the next kernel may start before `out` is written"
             assert_equal(beside(call)(out), want())
             if place_out not in (placings.bare, placings.far, placings.too_far):
                 assert_equal(t.storage(out), t.storage(place_out(want().contiguous())))
@@ -54,16 +55,16 @@ def check(symbol, call, place):
     return False
 
 
-def run(symbol, *places):
+def run(symbol, launches, *places):
     """How many calls the variant took."""
     with precision_of(symbol):
         calls = list(for_kernel(symbol, CALLS)(symbol))
-        return sum(check(symbol, call, place) for place in places for call in calls)
+        return sum(check(symbol, call, place, launches) for place in places for call in calls)
 
 
 @each_variant
 def test_at_the_least_alignment(symbol, launches):
-    assert run(symbol, placings.dense) and symbol in launches
+    assert run(symbol, launches, placings.dense) and symbol in launches
     if "matmul" in symbol and splits_its_depth(symbol):
         assert launches[-1].startswith("gems_mv_sum")
 
@@ -72,14 +73,14 @@ def test_at_the_least_alignment(symbol, launches):
 @each_variant
 def test_with_gaps_and_just_past_its_alignment(symbol, launches):
     places = placings.pitched, placings.half_pitched, placings.half_aligned, placings.unaligned
-    assert run(symbol, *places) <= launches.count(symbol)
+    assert run(symbol, launches, *places) <= launches.count(symbol)
 
 
 @pytest.mark.thorough
 @pytest.mark.spacious
 @each_variant
 def test_on_both_sides_of_the_limit_of_32_bits(symbol, launches):
-    assert run(symbol, placings.far, placings.too_far) <= launches.count(symbol)
+    assert run(symbol, launches, placings.far, placings.too_far) <= launches.count(symbol)
 
 
 @pytest.mark.gpu
@@ -87,7 +88,7 @@ def test_on_both_sides_of_the_limit_of_32_bits(symbol, launches):
 def test_for_a_sanitizer(symbol, launches, monkeypatch):
     """`make sanitize` runs this. PyTorch's part is on the CPU, out of the sanitizer's way."""
     monkeypatch.setattr(t, "DEVICE", "cpu")
-    assert run(symbol, placings.bare) and symbol in launches
+    assert run(symbol, launches, placings.bare) and symbol in launches
 
 
 @each("parts", [5, 100, 300])

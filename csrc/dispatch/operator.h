@@ -121,7 +121,7 @@ class Operator<Op, at::Tensor(Args...)> {
     }
     at::Tensor out = allocate(result.sizes, result.dtype, device);
     if (out.numel() > 0) {
-      Op::run(*target, out, args...);
+      Op::run(target->for_a_new_result(), out, args...);
     }
     return out;
   }

@@ -1,7 +1,8 @@
 """Runs gems' launches on CPU tensors, in Triton's interpreter.
 
 Beyond running the kernel's source, it holds each launch to what the cubin would assume: the
-variant's hints, the alignment that the source promises, and the bounds of the tensors passed.
+variant's hints, those in the source (hints.py), the bounds of the tensors passed, and the order of
+programmatic dependent launch.
 """
 
 import ctypes
@@ -9,6 +10,7 @@ import dataclasses
 import itertools
 import os
 import threading
+import types
 
 os.environ["TRITON_INTERPRET"] = "1"  # read when a function is decorated
 
@@ -19,6 +21,7 @@ from triton.runtime import interpreter
 from aot.declaration import DEPENDENT_LAUNCH, NARROW_LIMIT, declared_kernels
 from aot.parameters import DESCRIPTOR_RANK, MAX_DIMS, POINTER_WORDS, WORDS_PER_DIM
 from gems_kernels.common import stream, table
+from support import hints
 
 VARIANTS = {
     kernel.symbol(variant): (kernel, variant)
@@ -31,6 +34,7 @@ INTEGERS = {"i32": np.int32, "i64": np.int64, "u64": np.uint64}
 builder = interpreter.interpreter_builder
 lock = threading.Lock()  # the interpreter has global state
 regions = []  # the running launch's tensors, as ranges of addresses
+order = types.SimpleNamespace(waited=False, admitted=False)  # of the running program; of its launch
 
 
 def check_bounds(pointers, mask):
@@ -42,29 +46,21 @@ def check_bounds(pointers, mask):
         assert any(inside), "an access leaves its tensor"
 
 
-def check_runs(handle, used):
-    """Where a kernel promises aligned runs, as `elements.address` does, they must be there."""
-    size = handle.get_element_ty().primitive_bitwidth // 8
-    alignment = handle.attr["tt.divisibility"][-1]
-    if alignment > size:
-        runs = handle.data.reshape(-1, alignment // size)[used]
-        assert (runs[:, 0] % alignment == 0).all(), "a vector is misaligned"
-        assert (np.diff(runs) == size).all(), "a vector is not contiguous"
-
-
 def check_whole_vectors(pointers, mask):
-    if "tt.divisibility" in pointers.attr:
-        size = pointers.get_element_ty().primitive_bitwidth // 8
-        run = pointers.attr["tt.divisibility"][-1] // size
-        lanes = np.broadcast_to(mask.data, pointers.data.shape).reshape(-1, run)
+    """Where a kernel promises runs, a mask that cuts one would keep the compiler from using it."""
+    for axis, run in enumerate(pointers.attr.get("runs", ())):
+        lanes = np.broadcast_to(mask.data, pointers.data.shape).swapaxes(axis, -1).reshape(-1, run)
         assert (lanes == lanes[:, :1]).all(), "a mask cuts a vector"
-        if lanes.any():
-            check_runs(pointers, lanes[:, 0])
+
+
+def as_booleans(mask):
+    """The interpreter leaves a broadcast comparison in its operands' type."""
+    return interpreter.TensorHandle(np.asarray(mask.data) != 0, tl.int1)
 
 
 def checked(pointers, mask):
-    """The mask as booleans: the interpreter leaves a broadcast comparison in its operands' type."""
-    mask = interpreter.TensorHandle(np.asarray(mask.data) != 0, tl.int1)
+    assert order.waited, "a program touches memory before its wait"
+    mask = as_booleans(mask)
     check_bounds(pointers, mask)
     check_whole_vectors(pointers, mask)
     return mask
@@ -73,10 +69,18 @@ def checked(pointers, mask):
 def install_checks():
     load, store = builder.create_masked_load, builder.create_masked_store
     advance, atomic = builder.create_addptr, builder.create_atomic_rmw
+    transpose = builder.create_trans
 
     def remember_base(pointers, offsets):
         result = advance(pointers, offsets)
         result.set_attr("base", pointers.attr.get("base", int(pointers.data.flat[0])))
+        return result
+
+    def remember_facts(tile, axes):
+        result = transpose(tile, axes)
+        result.attr.update(tile.attr)
+        if "runs" in tile.attr:
+            result.set_attr("runs", [tile.attr["runs"][axis] for axis in axes])
         return result
 
     def checked_load(pointers, mask, *rest, **named):
@@ -94,7 +98,7 @@ def install_checks():
 
     builder.options = dataclasses.replace(builder.options, debug=True, sanitize_overflow=False)
     builder.create_assert, builder.create_atomic_rmw = device_assert, checked_atomic
-    builder.create_addptr = remember_base
+    builder.create_addptr, builder.create_trans = remember_base, remember_facts
     builder.create_masked_load, builder.create_masked_store = checked_load, checked_store
 
 
@@ -103,10 +107,10 @@ def mend_bfloat16():
     cast, dot = builder.cast_impl, builder.create_dot
 
     def convert(source, target):
-        types = (source.dtype.scalar, target.scalar)
-        if types == (tl.bfloat16, tl.float32):
+        kinds = (source.dtype.scalar, target.scalar)
+        if kinds == (tl.bfloat16, tl.float32):
             data = (source.data.astype(np.uint32) << 16).view(np.float32)
-        elif types == (tl.float32, tl.bfloat16):
+        elif kinds == (tl.float32, tl.bfloat16):
             bits = np.where(np.isnan(source.data), np.float32("nan"), source.data).view(np.uint32)
             data = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)  # ties to even
         else:
@@ -147,8 +151,17 @@ def stand_in_for_the_table():
 
 def stand_in_for_the_stream():
     """The inline PTX in gems_kernels/common/stream.py. A prefetch must stay inside its tensor."""
+
+    def admit():
+        assert order.waited, "a program admits the next kernel before its wait"
+        order.admitted = True
+
+    def prefetch(base, offsets, mask):
+        check_bounds((base + offsets).handle, as_booleans(mask.handle))
+
+    stream.gdc_wait = lambda: setattr(order, "waited", True)
+    stream.gdc_launch_dependents, stream.prefetch = admit, prefetch
     stream.wait_for_stores = lambda *_: None
-    stream.prefetch = lambda base, offsets, mask: checked((base + offsets).handle, mask.handle)
 
 
 def patch_language_once():
@@ -193,6 +206,7 @@ mend_bfloat16()
 stand_in_for_the_table()
 stand_in_for_the_stream()
 patch_language_once()
+hints.install()
 remember_types()
 type_loop_counters()
 
@@ -240,12 +254,13 @@ def argument(leaf, variant, words):
 
 
 def run(launch):
+    """Whether it admitted the stream's next kernel early."""
     kernel, variant = VARIANTS[launch.symbol]
     words, leaves = launch.words, list(kernel.leaves(variant))
     check_hints(kernel, variant, words)
     arguments = kernel.nest({leaf.path: argument(leaf, variant, words) for leaf in leaves})
     arguments |= variant.constants
-    arguments[DEPENDENT_LAUNCH] = False
+    arguments[DEPENDENT_LAUNCH] = True
     with lock, np.errstate(all="ignore"):
         regions[:] = [
             range(words[leaf.word], words[leaf.word] + words[leaf.word + 1] * leaf.dtype.size)
@@ -253,6 +268,9 @@ def run(launch):
             if leaf.dtype
         ]
         builder.set_grid_dim(*launch.grid, 1)
+        order.admitted = False
         for x, y in itertools.product(*map(range, launch.grid)):
             builder.set_grid_idx(x, y, 0)
+            order.waited = False
             kernel.function(**arguments)
+        return order.admitted

@@ -9,11 +9,11 @@ from functools import partial
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, EVERY_GPU
+from aot.archs import EVERY_GPU, HOPPER
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BITS, I32, I64, DType
 from aot.parameters import MAX_DIMS, Dims, Index, Pointer
-from gems_kernels.common import elements, indexing, lookup, stream
+from gems_kernels.common import access, indexing, lookup, stream
 from gems_kernels.common.tiles import WARP_SIZE
 
 
@@ -47,7 +47,7 @@ def gather(
     lanes = tl.arange(0, VECTOR)[None, :]
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     RUN: tl.constexpr = 0 if VECTOR == 1 else VECTOR
-    places = tl.load(elements.address(index, index_offsets[:, None] + lanes, RUN), inside, other=0)
+    places = access.load(index, index_offsets[:, None] + lanes, inside, RUN)
     places, valid, out_of_range = lookup.check(places, size, inside)
 
     words = tl.arange(0, WORDS)[None, :]
@@ -59,13 +59,10 @@ def gather(
     values: tl.tuple = ()
     for turn in tl.static_range(REPEAT):
         base = source + (first + turn) * source_repeat_stride * WORDS
-        values += (
-            tl.load(elements.address(base, offsets, READ), valid & (first + turn < repeats)),
-        )
+        values += (access.load(base, offsets, valid & (first + turn < repeats), READ, other=None),)
     for turn in tl.static_range(REPEAT):
         base = out + (first + turn) * out_repeat_stride * WORDS
-        pointers = elements.address(base, out_offsets, WRITE)
-        tl.store(pointers, values[turn], inside & (first + turn < repeats))
+        access.store(base, out_offsets, values[turn], inside & (first + turn < repeats), WRITE)
     lookup.insist(out_of_range)
 
 

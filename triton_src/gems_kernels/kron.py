@@ -64,7 +64,7 @@ def kron_tiled(
     x_span: Index,
     y_span: Index,
     prefetchers: Index,
-    is_short: Index,
+    admits_next: Index,
     BLOCK_X: tl.constexpr,
     BLOCK_Y: tl.constexpr,
     ADDS: tl.constexpr,
@@ -97,9 +97,9 @@ def kron_tiled(
     row_offsets, x_offsets, addend_rows = indexing.locate(i, x_dims)
     column_offsets, y_offsets, addend_columns = indexing.locate(j, y_dims)
     inside = (i < x_count) & (j < y_count)
-    if ADDS or is_short != 0:  # what follows one merge of an adapter is usually the next
-        stream.admit_next(DEPENDENT_LAUNCH)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
+    if admits_next != 0:
+        stream.admit_next(DEPENDENT_LAUNCH)
     if ADDS:
         addends = _addend(addend, addend_rows + addend_columns, inside, COMPLEX, VECTOR)
     xs = elements.load(x, x_offsets, i < x_count, COMPLEX)

@@ -8,7 +8,7 @@ from functools import partial
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, EVERY_GPU
+from aot.archs import EVERY_GPU, HOPPER
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, F16, F32, DType
 from aot.parameters import Batch, Descriptor, Index, Pointer
@@ -72,8 +72,7 @@ def _pass(
             if SPLIT:
                 seen += tl.sum(result, 1)
             if out_tiles is None:
-                pointers, inside = stacks.locate(out, span, out_frame, start, VECTOR)
-                tl.store(pointers, result.to(DTYPE), inside)
+                stacks.write(out, span, out_frame, start, result, VECTOR)
             else:
                 tile = tl.reshape(result.to(DTYPE), out_tiles.block_shape)
                 out_tiles.store([token // group, 0, start], tile)
@@ -100,8 +99,7 @@ def _pass_by_terms(
             result += mixed[:, None] * weights[None, :]
         if elements.present(bias.data):
             result += stacks.read(bias, (token, 1), out_frame, slab, VECTOR, True)
-        pointers, inside = stacks.locate(out, (token, 1), out_frame, slab, VECTOR)
-        tl.store(pointers, result, inside)
+        stacks.write(out, (token, 1), out_frame, slab, result, VECTOR)
 
 
 @triton.jit
@@ -126,6 +124,7 @@ def kron_linear(
     tokens: Index,
     group: Index,
     chunk: Index,
+    admits_next: Index,
     bias: Batch,
     x_tokens: Descriptor,
     out_tokens: Descriptor,
@@ -173,12 +172,12 @@ def kron_linear(
             j = slab + n * BLOCK_OUT + out_frame[1]
             _prefetch(b, j * b_pitch, (j < b_rows) & (b_by_columns == 0), b_columns)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
-    if not SPLIT:  # the products that follow in an fp32 chain lose by it
+    if not SPLIT and admits_next != 0:  # the products that follow in an fp32 chain lose by it
         stream.admit_next(DEPENDENT_LAUNCH)
 
     strides = (a.row_stride, a.column_stride)
     mixer = stacks.mixer(a.data, strides, (out_frame[0], x_frame[0]), group)
-    blocks = stacks.blocks((b, b_pitch), 1 - b_by_columns, places, (b_columns, b_rows), VECTOR)
+    blocks = stacks.blocks((b, b_pitch), 1 - b_by_columns, places, (b_columns, b_rows))
     weights: tl.tuple = ()
     for which in tl.static_range(len(blocks)):
         weights += (_operand(blocks[which], SPLIT),)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, EVERY_GPU
+from aot.archs import EVERY_GPU, HOPPER
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, F16, F32, DType
 from aot.parameters import Batch, Index, Partials, Pointer
@@ -52,7 +52,7 @@ def kron_linear_backward(
 
     mixer = stacks.mixer(a.data, (a.column_stride, a.row_stride), (x_rows, grad_rows), group)
     sizes = (b_rows, b_columns)
-    weight = stacks.blocks((b, b_pitch), b_by_columns, ((lanes, lanes),), sizes, VECTOR)[0]
+    weight = stacks.blocks((b, b_pitch), b_by_columns, ((lanes, lanes),), sizes)[0]
     a_sums, b_sums = tl.zeros((ROWS, ROWS), tl.float32), tl.zeros((BLOCK, BLOCK), tl.float32)
     for token in range(part * chunk, last, group):
         span = (token, tl.minimum(group, last - token))

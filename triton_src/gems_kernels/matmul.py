@@ -8,41 +8,37 @@ from functools import partial
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, NOT_HOPPER, EVERY_GPU
+from aot.archs import EVERY_GPU, HOPPER, NOT_HOPPER
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, COMMON, F16, F32, DType
 from aot.parameters import Batch, Dims, Index, Partials, Scalar
-from gems_kernels.common import elements, products, split, stream
+from gems_kernels.common import access, elements, products, split, stream
 from gems_kernels.common.products import LAYOUTS, Blocks
 
 
 @triton.jit
 def _load(
-    source: Batch,
-    batch: tl.tensor,
-    place: tl.tuple,
-    sizes: tl.tuple,
-    TRANSPOSED: tl.constexpr,
-    VECTOR: tl.constexpr,
+    source: Batch, batch: tl.tensor, place: tl.tuple, sizes: tl.tuple, TRANSPOSED: tl.constexpr
 ) -> tl.tensor:
     """The rows and columns in `place`, with the lanes along the contiguous ones. Zero outside."""
-    RUN: tl.constexpr = 0 if TRANSPOSED else 1  # the axis that is contiguous
+    AXIS: tl.constexpr = 0 if TRANSPOSED else 1  # the one that is contiguous
     strides = (source.row_stride, source.column_stride)
-    line, line_count, line_stride = place[1 - RUN], sizes[1 - RUN], strides[1 - RUN]
-    run, run_count, run_stride = place[RUN], sizes[RUN], strides[RUN]
+    line, line_count, line_stride = place[1 - AXIS], sizes[1 - AXIS], strides[1 - AXIS]
+    run, run_count, run_stride = place[AXIS], sizes[AXIS], strides[AXIS]
     offsets = line[:, None] * line_stride + run[None, :] * run_stride
     inside = (line < line_count)[:, None] & (run < run_count)[None, :]
-    pointers = elements.address(products.matrix(source, batch), offsets, 1 if VECTOR == 1 else 0)
-    tile = tl.load(pointers, inside, other=0)
+    tile = access.load(products.matrix(source, batch), offsets, inside, RUN=1)
     return tile.T if TRANSPOSED else tile
 
 
 @triton.jit
-def _load_step(operands: tl.tuple, k: tl.tensor, end: tl.tensor, FORMS: tl.constexpr) -> tl.tuple:
+def _load_step(
+    operands: tl.tuple, k: tl.tensor, end: tl.tensor, TRANSPOSED: tl.constexpr
+) -> tl.tuple:
     """The tiles of a and b for the terms `k`, which are zero from `end` on."""
     a, b, batch, i, j, rows, columns = operands
-    left = _load(a, batch, (i, k), (rows, end), FORMS[0], FORMS[1])
-    return left, _load(b, batch, (k, j), (end, columns), FORMS[2], FORMS[3])
+    left = _load(a, batch, (i, k), (rows, end), TRANSPOSED[0])
+    return left, _load(b, batch, (k, j), (end, columns), TRANSPOSED[1])
 
 
 @triton.jit
@@ -77,7 +73,8 @@ def matmul(
 
     Only with PARTS may that be fewer than all, and its sums be one part of the result's. fp32 goes
     to the tensor cores with SPLIT, and otherwise to fused multiply-adds. Triton cannot load scalars
-    of 16 bits ahead of their step, so PREFETCH does that by hand.
+    of 16 bits ahead of their step, so PREFETCH does that by hand. The VECTOR constants describe
+    the accesses to the plan; the compiler derives them from the variant's hints.
     """
     batch, m, n = products.place(tl.program_id(0).to(rows.dtype), order, BLOCK_M, BLOCK_N)
     i, j = m + tl.arange(0, BLOCK_M), n + tl.arange(0, BLOCK_N)
@@ -90,16 +87,16 @@ def matmul(
     if BLOCK_K == 1:
         sums = products.sum_terms(sums, a, b, batch, (i, j), (rows, columns), terms)
     else:
-        FORMS: tl.constexpr = (A_TRANSPOSED, A_VECTOR, B_TRANSPOSED, B_VECTOR)
+        TRANSPOSED: tl.constexpr = (A_TRANSPOSED, B_TRANSPOSED)
         operands, k = (a, b, batch, i, j, rows, columns), tl.arange(0, BLOCK_K).to(rows.dtype)
         if PREFETCH:
-            ahead = _load_step(operands, k + terms[0], terms[1], FORMS)
+            ahead = _load_step(operands, k + terms[0], terms[1], TRANSPOSED)
         for step in range(first, last):
             if PREFETCH:
                 left, right = ahead
-                ahead = _load_step(operands, k + (step + 1) * BLOCK_K, terms[1], FORMS)
+                ahead = _load_step(operands, k + (step + 1) * BLOCK_K, terms[1], TRANSPOSED)
             else:
-                left, right = _load_step(operands, k + step * BLOCK_K, depth, FORMS)
+                left, right = _load_step(operands, k + step * BLOCK_K, depth, TRANSPOSED)
             if SPLIT:
                 sums += split.dot(split.pieces(left), split.pieces(right))
             else:
@@ -125,8 +122,7 @@ def matmul(
         elements.store(out_partials.data, slots, (result,), inside, RUN=1)
     else:
         offsets = i[:, None] * out.row_stride + j[None, :] * out.column_stride
-        RUN: tl.constexpr = 1 if OUT_VECTOR == 1 else 0
-        elements.store(products.matrix(out, batch), offsets, (result,), inside, RUN)
+        elements.store(products.matrix(out, batch), offsets, (result,), inside, RUN=1)
 
 
 def _vector(dtype: DType, letter: str) -> int:

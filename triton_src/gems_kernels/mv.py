@@ -61,7 +61,7 @@ def mv(
     row_offsets = batch.to(tl.int64) * matrix_batch_stride + m.to(tl.int64)[:, None] * row_stride
     part = tl.program_id(1).to(rows.dtype)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
-    if elements.present(out_partials.data):
+    if elements.present(out_partials.data):  # it writes only scratch, and mv_sum is next
         stream.admit_next(DEPENDENT_LAUNCH)
 
     sums = elements.zeros((BLOCK_M, KEPT_COLUMNS), matrix, COMPLEX)
@@ -97,6 +97,7 @@ def mv_sum(
     count: Index,
     out_partials: Partials,
     width: Index,
+    admits_next: Index,
     TILE: tl.constexpr,
     WIDE: tl.constexpr,
     NARROW: tl.constexpr,
@@ -104,7 +105,8 @@ def mv_sum(
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
     stream.wait_for_stream(DEPENDENT_LAUNCH)
-    stream.admit_next(DEPENDENT_LAUNCH)
+    if admits_next != 0:
+        stream.admit_next(DEPENDENT_LAUNCH)
     job = (out, dims, count, out_partials)
     partials.finish(tl.program_id(0), job, width, TILE, WIDE, NARROW, COMPLEX)
 

@@ -71,7 +71,8 @@ def scatter(
     for turn in tl.static_range(UNROLL):
         place, offsets, inside = visits[turn]
         place, valid, invalid = lookup.check(place, size, inside)
-        targets += (tl.where(valid, offsets + place * stride, -1)[:, None],)
+        # A negative target is skipped. It too must be aligned, as RUN promises for every element.
+        targets += (tl.where(valid, offsets + place * stride, -VECTOR)[:, None],)
         out_of_range |= invalid
 
     zeros = elements.zeros((THREADS, VECTOR), sums, COMPLEX)

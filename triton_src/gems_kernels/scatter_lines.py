@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import triton
 import triton.language as tl
 
-from aot.archs import HOPPER, EVERY_GPU
+from aot.archs import EVERY_GPU, HOPPER
 from aot.declaration import Kernel, Variant
 from aot.dtypes import COMMON, F32, I32, I64, DType
 from aot.parameters import Dims, Index, Pointer

@@ -100,7 +100,9 @@ Plan<KronTiled> plan_tiled(const Target& target, const Problem& problem) {
     plan_prefetch(args);
     // So few programs end together, and the next kernel's may as well take their places early.
     constexpr Index kFewProgramsPerSm = 36;
-    args.is_short = batches == 1 && plan.grid[0] <= kFewProgramsPerSm * target.multiprocessors;
+    const bool is_short =
+        batches == 1 && plan.grid[0] <= kFewProgramsPerSm * target.multiprocessors;
+    args.admits_next = target.may_admit_next && (is_short || tile.adds);
   }
   return plan;
 }

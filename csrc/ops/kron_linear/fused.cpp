@@ -215,6 +215,7 @@ bool fused(const Target& target, const Tensor& out, const Tensor& input, at::Ten
   args.out = as_matrices(out, args.b_rows);
   const Index step = !bias.defined() ? 1 : bias.numel() > 1 ? bias.stride(0) : 0;
   args.bias = {pointer_to(bias), 0, args.b_rows * step, step, pointer_to(bias).span};
+  args.admits_next = target.may_admit_next;
   const Plan<KronLinear> plan = plan_forward(target, args);
   if (plan.variant) {
     runtime::launch(target, plan);

@@ -127,6 +127,7 @@ void finish(const Target& target, const Product& product, const SplitSums& sums)
   args.dims[2] = {product.batches, {0, 0, product.out.batch_stride}};
   args.count = sums.count();
   args.out_partials = sums.partials();
+  args.admits_next = target.may_admit_next;
   plan.choose(target, runtime::prefer_narrow);
   args.width = sums.width(plan.variant->config);
   plan.grid[0] = ceil_div(args.count, args.width);

@@ -2,7 +2,7 @@
 
 A value is a tuple of tensors: one for a real dtype, the real and imaginary parts for a complex
 one. Values are held in the compute type, which is fp32 for fp16 and bf16. A complex pointer has
-the type of one part, and its offsets count whole elements.
+the type of one part, and its offsets count whole elements. access.py explains RUN.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 from aot.parameters import Scalar
+from gems_kernels.common import access
 
 
 @triton.jit
@@ -26,22 +27,6 @@ def zeros(shape: tl.constexpr, like: tl.tensor, COMPLEX: tl.constexpr) -> tl.tup
 
 
 @triton.jit
-def address(base: tl.tensor, offsets: tl.tensor, RUN: tl.constexpr) -> tl.tensor:
-    """base + offsets, with what the compiler cannot see through `indexing.locate`.
-
-    RUN 0 says nothing. RUN 1 lays a tile's rows along the lanes, for coalescing: the contiguity
-    that it states picks that layout, but without alignment never widens an access. More promises
-    that each row is aligned runs of RUN elements, which `indexing.vector_hints` must guarantee.
-    """
-    pointers = base + offsets
-    if RUN > 0:
-        size: tl.constexpr = base.dtype.element_ty.primitive_bitwidth // 8
-        pointers = tl.multiple_of(pointers, [size, size * RUN])
-        pointers = tl.max_contiguous(pointers, [1, RUN if RUN > 1 else 2])
-    return pointers
-
-
-@triton.jit
 def load(
     base: tl.tensor,
     offsets: tl.tensor,
@@ -53,16 +38,16 @@ def load(
     part: tl.constexpr = base.dtype.element_ty
     if COMPLEX and part == tl.float32:
         # As one word, a complex64 coalesces and vectorises like a real element.
-        bits = tl.load(address(base.to(tl.pointer_type(tl.uint64)), offsets, RUN), mask, other=0)
+        bits = access.load(base.to(tl.pointer_type(tl.uint64)), offsets, mask, RUN)
         real = bits.to(tl.uint32).to(tl.float32, bitcast=True)
         return real, (bits >> 32).to(tl.uint32).to(tl.float32, bitcast=True)
     elif COMPLEX:
-        real = tl.load(address(base, 2 * offsets, RUN), mask, other=0)
-        return real, tl.load(address(base + 1, 2 * offsets, RUN), mask, other=0)
+        real = access.load(base, 2 * offsets, mask, RUN)
+        return real, access.load(base + 1, 2 * offsets, mask, RUN)
     elif part == tl.float16 or part == tl.bfloat16:
-        return (tl.load(address(base, offsets, RUN), mask, other=0).to(tl.float32),)
+        return (access.load(base, offsets, mask, RUN).to(tl.float32),)
     else:
-        return (tl.load(address(base, offsets, RUN), mask, other=0),)
+        return (access.load(base, offsets, mask, RUN),)
 
 
 @triton.jit
@@ -81,15 +66,14 @@ def store(
     """Rounds to the pointer's type."""
     part: tl.constexpr = base.dtype.element_ty
     if len(value) == 1:
-        tl.store(address(base, offsets, RUN), value[0].to(part), mask)
+        access.store(base, offsets, value[0].to(part), mask, RUN)
     elif part == tl.float32:
         low = value[0].to(tl.uint32, bitcast=True).to(tl.uint64)
         high = value[1].to(tl.uint32, bitcast=True).to(tl.uint64)
-        words = base.to(tl.pointer_type(tl.uint64))
-        tl.store(address(words, offsets, RUN), low | (high << 32), mask)
+        access.store(base.to(tl.pointer_type(tl.uint64)), offsets, low | (high << 32), mask, RUN)
     else:
-        tl.store(address(base, 2 * offsets, RUN), value[0], mask)
-        tl.store(address(base + 1, 2 * offsets, RUN), value[1], mask)
+        access.store(base, 2 * offsets, value[0], mask, RUN)
+        access.store(base + 1, 2 * offsets, value[1], mask, RUN)
 
 
 @triton.jit
@@ -98,8 +82,7 @@ def accumulate(
 ) -> None:
     """Adds atomically, to memory of the compute type."""
     for part in tl.static_range(len(value)):
-        pointers = address(base + part, len(value) * offsets, RUN)
-        tl.atomic_add(pointers, value[part], mask, sem="relaxed")
+        access.add(base + part, len(value) * offsets, value[part], mask, RUN)
 
 
 @triton.jit

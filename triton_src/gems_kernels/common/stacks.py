@@ -12,7 +12,7 @@ import triton.language as tl
 
 from aot.dtypes import VECTOR_BYTES, DType
 from aot.parameters import Batch, Index, Pointer
-from gems_kernels.common import elements
+from gems_kernels.common import access
 
 
 @triton.jit
@@ -35,7 +35,7 @@ def _diagonal(a: Pointer, strides: tl.tuple, stacks: tl.tuple, group: Index) -> 
     column_token, j, _ = stacks[1]
     inside = (row_token[:, None] == column_token[None, :]) & (row_token < group)[:, None]
     offsets = i[:, None] * strides[0] + j[None, :] * strides[1]
-    return tl.load(elements.address(a, offsets, 1), inside, other=0)
+    return access.load(a, offsets, inside, RUN=1)
 
 
 @triton.jit
@@ -49,32 +49,28 @@ def mixer(a: Pointer, strides: tl.tuple, stacks: tl.tuple, group: Index) -> tl.t
 
 
 @triton.jit
-def _blocks(
-    b: tl.tuple, places: tl.tuple, sizes: tl.tuple, FLIP: tl.constexpr, VECTOR: tl.constexpr
-) -> tl.tuple:
+def _blocks(b: tl.tuple, places: tl.tuple, sizes: tl.tuple, FLIP: tl.constexpr) -> tl.tuple:
     tiles: tl.tuple = ()
     for which in tl.static_range(len(places)):
         line, run = places[which][FLIP][:, None], places[which][1 - FLIP][None, :]
-        pointers = elements.address(b[0], line * b[1] + run, 1 if VECTOR == 1 else 0)
-        tile = tl.load(pointers, (line < sizes[FLIP]) & (run < sizes[1 - FLIP]), other=0)
+        inside = (line < sizes[FLIP]) & (run < sizes[1 - FLIP])
+        tile = access.load(b[0], line * b[1] + run, inside, RUN=1)
         tiles += (tile.T if FLIP else tile,)
     return tiles
 
 
 @triton.jit
-def blocks(
-    b: tl.tuple, by_columns: Index, places: tl.tuple, sizes: tl.tuple, VECTOR: tl.constexpr
-) -> tl.tuple:
+def blocks(b: tl.tuple, by_columns: Index, places: tl.tuple, sizes: tl.tuple) -> tl.tuple:
     """A tile for each (rows, columns) in `places`. `b` is a pointer and its lines' pitch."""
     if by_columns != 0:
-        tiles = _blocks(b, places, sizes, 1, VECTOR)
+        tiles = _blocks(b, places, sizes, 1)
     else:
-        tiles = _blocks(b, places, sizes, 0, VECTOR)
+        tiles = _blocks(b, places, sizes, 0)
     return tiles
 
 
 @triton.jit
-def locate(
+def _locate(
     tokens: Batch,
     span: tl.tuple,
     frame: tl.tuple,
@@ -82,7 +78,7 @@ def locate(
     VECTOR: tl.constexpr,
     SHARED: tl.constexpr = False,
 ) -> tl.tuple:
-    """The pointers and mask for a `span` of tokens, (first, count), from column `start` on.
+    """The base, offsets and mask for a `span` of tokens, (first, count), from column `start` on.
 
     `frame` is a `stack`, a block's lanes and the matrices' width. Blocks differ only in their
     base, so that they share one set of offsets: a set for each would not fit the registers.
@@ -101,7 +97,7 @@ def locate(
     offsets = lines[:, None] + (lanes * tokens.column_stride)[None, :]
     base = tokens.data + span[0] * tokens.batch_stride + start * tokens.column_stride
     inside = wanted[:, None] & (lanes < width - start)[None, :]
-    return elements.address(base, offsets, 1 if VECTOR == 1 else 0), inside
+    return base, offsets, inside
 
 
 @triton.jit
@@ -113,8 +109,21 @@ def read(
     VECTOR: tl.constexpr,
     SHARED: tl.constexpr = False,
 ) -> tl.tensor:
-    pointers, inside = locate(tokens, span, frame, start, VECTOR, SHARED)
-    return tl.load(pointers, inside, other=0)
+    base, offsets, inside = _locate(tokens, span, frame, start, VECTOR, SHARED)
+    return access.load(base, offsets, inside, RUN=1)
+
+
+@triton.jit
+def write(
+    tokens: Batch,
+    span: tl.tuple,
+    frame: tl.tuple,
+    start: tl.tensor,
+    tile: tl.tensor,
+    VECTOR: tl.constexpr,
+) -> None:
+    base, offsets, inside = _locate(tokens, span, frame, start, VECTOR)
+    access.store(base, offsets, tile.to(base.dtype.element_ty), inside, RUN=1)
 
 
 def vector_hints(dtype: DType, batches: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:

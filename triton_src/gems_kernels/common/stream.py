@@ -24,6 +24,10 @@ def admit_next(DEPENDENT_LAUNCH: tl.constexpr) -> None:
 
     Only for a kernel that is short, or that a small one finishes. Admitted beside a large kernel, a
     single wave of programs can crowd onto the multiprocessors that happen to drain first.
+
+    Other libraries' kernels may read their weights before their own wait. So call this only after
+    `wait_for_stream`, and never in a launch that writes a caller's tensor: a kernel that can do so
+    takes a flag, `admits_next`, from `Target::may_admit_next`.
     """
     if DEPENDENT_LAUNCH:
         gdc_launch_dependents()
