@@ -47,15 +47,18 @@ class Machine:
             for name, text in files_of(version).items():
                 wheel.writestr(name, text)
 
-    def ask(self, choice="", check=True):
-        variables = {"PYTHONPATH": self.site, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": self.index}
+    def ask(self, choice="", check=True, **variables):
+        variables |= {"PYTHONPATH": self.site, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": self.index}
         script = ROOT / "tools" / "find_triton.py"
         return run(
             self.interpreter, script, self.build, GEMS_TRITON=choice, check=check, **variables
         )
 
-    def find(self, choice=""):
-        return Path(self.ask(choice).stdout.strip())
+    def find(self, choice="", **variables):
+        """The folder that holds the package, which is all that the build's path leads to."""
+        package, path = map(Path, self.ask(choice, **variables).stdout.strip().split(";"))
+        assert [each.resolve() for each in path.iterdir()] == [package.resolve()]
+        return package.parent
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +82,6 @@ def version_in(folder):
 def test_the_pinned_triton_is_used_where_it_is_installed(machine):
     install(machine.site, files_of(PINNED))
     assert machine.find() == machine.site.resolve()
-    assert not machine.build.exists()
 
 
 @pytest.mark.parametrize(
@@ -99,11 +101,20 @@ def test_beside_any_other_it_is_fetched_once_and_changes_nothing(machine, instal
         machine.publish(version)
     before = contents(machine.site)
     found = machine.find()
-    assert list(machine.build.iterdir()) == [found] and version_in(found) == PINNED
+    assert found.parent == machine.build and version_in(found) == PINNED
     assert contents(machine.site) == before
     for wheel in machine.index.iterdir():
         wheel.unlink()
     assert machine.find() == found
+
+
+@pytest.mark.parametrize("setting", ["USER", "ROOT", "PREFIX", "CONSTRAINT"])
+def test_pips_settings_for_the_environment_do_not_apply(machine, setting, tmp_path):
+    machine.publish(PINNED)
+    (constraints := tmp_path / "constraints.txt").write_text("triton==3.9.0")
+    value = {"USER": 1, "CONSTRAINT": constraints}.get(setting, tmp_path / "elsewhere")
+    assert version_in(machine.find(**{f"PIP_{setting}": value})) == PINNED
+    assert not (tmp_path / "elsewhere").exists()
 
 
 def test_where_it_cannot_be_fetched_the_build_stops_and_says_what_to_do(machine):

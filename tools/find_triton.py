@@ -1,22 +1,32 @@
 """Finds the Triton that compiles the kernels, or fetches it, and changes no environment.
 
-`find_triton.py DOWNLOADS` prints the folder that holds its `triton` package. Triton's releases
-make different code from one source, so every build uses the one whose cubins have been tested,
-whichever came with torch. GEMS_TRITON names another, by its version or its folder.
+Triton's releases make different code from one source, so every build uses the one whose cubins have
+been tested, whichever came with torch. GEMS_TRITON names another, by its version or its folder.
+As a program, takes the build's folder and prints `package;path`, the latter for PYTHONPATH.
 """
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import os
 import re
 import subprocess
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 PINNED = "3.6.0"
 _PTXAS = "triton/backends/nvidia/bin/ptxas"
+# pip's settings about where and what to install are meant for the user's environment.
+_ONLY_INTO_THE_TARGET = {
+    "PIP_USER": "0",
+    "PIP_ROOT": "/",
+    "PIP_PREFIX": "",
+    "PIP_CONSTRAINT": os.devnull,
+    "PIP_REQUIRE_VIRTUALENV": "0",
+}
 
 
 def wanted() -> str | Path:
@@ -51,14 +61,12 @@ def _fetch(version: str, folder: Path) -> None:
     """The folder appears whole or not at all."""
     print(f"gems: fetching Triton {version} into {folder}", file=sys.stderr)
     install = ["install", "--no-deps", "--only-binary=:all:", f"triton=={version}", "--target"]
-    folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         draft = Path(scratch) / "draft"
-        # A setting that sends pip's installs elsewhere would clash with --target.
-        environment = os.environ | {"PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
         command = [sys.executable, "-m", "pip", *install, str(draft)]
+        environment = os.environ | _ONLY_INTO_THE_TARGET
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-        if done.returncode:
+        if done.returncode or not _among([str(draft)], version):
             sys.exit(
                 f"{done.stderr}\ngems compiles its kernels with Triton {version}, which is not "
                 "installed and which pip could not fetch. Where it can, with this version of "
@@ -67,17 +75,31 @@ def _fetch(version: str, folder: Path) -> None:
         draft.rename(folder)
 
 
-def find_triton(downloads: Path) -> Path:
+def find_triton(build: Path) -> Path:
+    """The folder that holds the `triton` package, among any others."""
     choice = wanted()
     if isinstance(choice, Path):
         return choice
     if installed := _among(sys.path, choice):
         return installed
-    folder = downloads / f"triton-{choice}"
+    folder = build / f"triton-{choice}"
     if not folder.exists():
         _fetch(choice, folder)
     return folder
 
 
+def alone(package: Path, build: Path) -> Path:
+    """A folder with only a link to the package. On PYTHONPATH, a whole site-packages would come
+    before the standard library."""
+    folder = build / f"triton-link-{zlib.crc32(bytes(package)):08x}"
+    folder.mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (folder / package.name).symlink_to(package)
+    return folder
+
+
 if __name__ == "__main__":
-    print(find_triton(Path(sys.argv[1])))
+    build = Path(sys.argv[1])
+    build.mkdir(parents=True, exist_ok=True)
+    root = find_triton(build) / "triton"
+    print(f"{root};{alone(root, build)}")
