@@ -21,7 +21,8 @@ def whole(*shapes):
 
 
 def factors():
-    return whole((2 * GROW, 2 * GROW), (8 * GROW, 64))
+    """Of a product that is one wave of programs, which all admit the next kernel at once."""
+    return whole((GROW + 1, GROW + 1), (4 * GROW, 64))
 
 
 def layer():
@@ -79,20 +80,29 @@ def test_only_a_new_result_admits_the_next_kernel(name, launches):
 
 
 def stale_reads(write, inputs, results, turns=200):
-    """How often an early reader misses a write. The two sets of inputs take turns."""
-    from support.early_reader import SAMPLES, read_early
+    """How often an early reader misses a write. The two sets of inputs take turns.
+
+    A slow kernel goes ahead of each write, which then spends a long time at its own wait.
+    """
+    from support.early_reader import SAMPLES, copy_late, read_early
 
     _C.set_hook(None)
     out, step = torch.empty_like(results[0]), -(-results[0].numel() // SAMPLES)
     wanted = torch.stack([result.flatten()[::step] for result in results])
     assert not wanted[0].equal(wanted[1])
     seen = wanted.new_empty(turns, wanted.shape[1])
-    write(out, *inputs[1])  # loads the kernels, which would let the queue drain
-    read_early(seen[0], out, step)
-    torch.cuda._sleep(200_000_000)
-    for turn in range(turns):
+    others = whole((SAMPLES,), (SAMPLES,))
+
+    def take(turn):
+        copy_late(*others)
         write(out, *inputs[turn % 2])
         read_early(seen[turn], out, step)
+
+    for turn in (0, 1):  # loads the kernels, which would let the queue drain
+        take(turn)
+    torch.cuda._sleep(200_000_000)
+    for turn in range(turns):
+        take(turn)
     return int((seen != wanted.repeat(turns // 2, 1)).any(1).sum())
 
 
@@ -113,5 +123,5 @@ def test_an_early_reader_sees_the_write(name):
 def test_the_reader_would_see_a_write_that_is_out_of_order():
     from support.early_reader import copy_late
 
-    inputs = whole((2**22,)), whole((2**22,))
+    inputs = whole((2**12,)), whole((2**12,))
     assert stale_reads(copy_late, inputs, [each[0] for each in inputs]) > 0

@@ -2,7 +2,7 @@
 
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait, globaltimer
 
 SAMPLES = 1024
 
@@ -18,6 +18,9 @@ def _read_early(seen, weights, count, step, BLOCK: tl.constexpr):
 @triton.jit
 def _copy_late(out, source, BLOCK: tl.constexpr):
     gdc_launch_dependents()
+    deadline = globaltimer() + 100_000  # in nanoseconds
+    while globaltimer() < deadline:
+        pass
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + i, tl.load(source + i))
 

@@ -212,6 +212,8 @@ def _tiled(operands: Operands, tile: Tile, rank: int = 2, adds: bool = False) ->
     multiples |= dict.fromkeys(("out", "addend"), vector * dtype.size)
     traits = (tile.label(dtype), f"rank{rank}" * (rank > 2), "wide" * (not narrow), "add" * adds)
     blocks = {"BLOCK_X": tile.lines, "BLOCK_Y": tile.width(dtype)}
+    # Four programs of the widest indices fit a multiprocessor, and sixteen of vectors at rank 4.
+    registers = 32 if rank == 4 and vector > 1 else 128 if not narrow and dtype.size < 16 else None
     return Variant(
         _variant_name(operands, *traits),
         _dtypes(operands),
@@ -221,7 +223,7 @@ def _tiled(operands: Operands, tile: Tile, rank: int = 2, adds: bool = False) ->
         multiples=multiples | {"out_batch_stride": vector, "y_count": vector},
         equal=equal,
         narrow=narrow,
-        registers=32 if rank == 4 and vector > 1 else None,  # which fills a multiprocessor
+        registers=registers,
     )
 
 

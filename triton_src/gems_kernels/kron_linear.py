@@ -208,6 +208,7 @@ def _variant(
     stages: int,
     archs: tuple[int, ...] = HOPPER,
     bias: bool = True,
+    registers: int | None = None,
 ) -> Variant:
     """`ins` and `outs` are a block's size and the count of blocks, along b's columns and rows.
 
@@ -230,6 +231,7 @@ def _variant(
         multiples=multiples,
         equal=equal | {"bias.batch_stride": 0} | ({} if groups else {"group": 1}),
         narrow=True,
+        registers=registers,
         stages=stages,
         boxes=boxes,
         archs=archs,
@@ -253,7 +255,8 @@ def _variants() -> Iterator[Variant]:
         yield variant(64, (64, 3), (32, 1), "vector", stages=1)
         yield variant(64, (128, 3), (32, 1), "vector", stages=1)
         yield variant(128, (128, 1), (32, 1), "vector", stages=1)
-        yield variant(64, (64, 1), (64, 1), "scalar", stages=1, archs=EVERY_GPU)
+        # The budget fits three programs on a multiprocessor.
+        yield variant(64, (64, 1), (64, 1), "scalar", stages=1, archs=EVERY_GPU, registers=168)
         yield variant(64, (64, 2), (64, 2), "scalar", stages=1)
         yield variant(128, (64, 2), (64, 2), "scalar", stages=1)
         yield variant(64, (64, 2), (32, 1), "scalar", stages=1)

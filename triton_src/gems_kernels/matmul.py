@@ -18,27 +18,22 @@ from gems_kernels.common.products import LAYOUTS, Blocks
 
 @triton.jit
 def _load(
-    source: Batch, batch: tl.tensor, place: tl.tuple, sizes: tl.tuple, TRANSPOSED: tl.constexpr
+    source: Batch, batch: tl.tensor, place: tl.tuple, sizes: tl.tuple, RUN: tl.constexpr
 ) -> tl.tensor:
-    """The rows and columns in `place`, with the lanes along the contiguous ones. Zero outside."""
-    AXIS: tl.constexpr = 0 if TRANSPOSED else 1  # the one that is contiguous
-    strides = (source.row_stride, source.column_stride)
-    line, line_count, line_stride = place[1 - AXIS], sizes[1 - AXIS], strides[1 - AXIS]
-    run, run_count, run_stride = place[AXIS], sizes[AXIS], strides[AXIS]
-    offsets = line[:, None] * line_stride + run[None, :] * run_stride
-    inside = (line < line_count)[:, None] & (run < run_count)[None, :]
-    tile = access.load(products.matrix(source, batch), offsets, inside, RUN=1)
-    return tile.T if TRANSPOSED else tile
+    """The rows and columns in `place`, and zero outside."""
+    row, column = place
+    offsets = row[:, None] * source.row_stride + column[None, :] * source.column_stride
+    # Compared before they gain an axis, so that a and b share the mask along K.
+    inside = (row < sizes[0])[:, None] & (column < sizes[1])[None, :]
+    return access.load(products.matrix(source, batch), offsets, inside, RUN)
 
 
 @triton.jit
-def _load_step(
-    operands: tl.tuple, k: tl.tensor, end: tl.tensor, TRANSPOSED: tl.constexpr
-) -> tl.tuple:
+def _load_step(operands: tl.tuple, k: tl.tensor, end: tl.tensor, RUNS: tl.constexpr) -> tl.tuple:
     """The tiles of a and b for the terms `k`, which are zero from `end` on."""
     a, b, batch, i, j, rows, columns = operands
-    left = _load(a, batch, (i, k), (rows, end), TRANSPOSED[0])
-    return left, _load(b, batch, (k, j), (end, columns), TRANSPOSED[1])
+    left = _load(a, batch, (i, k), (rows, end), RUNS[0])
+    return left, _load(b, batch, (k, j), (end, columns), RUNS[1])
 
 
 @triton.jit
@@ -61,6 +56,7 @@ def matmul(
     STAGES: tl.constexpr,
     A_TRANSPOSED: tl.constexpr,
     B_TRANSPOSED: tl.constexpr,
+    STRIDED: tl.constexpr,
     A_VECTOR: tl.constexpr,
     B_VECTOR: tl.constexpr,
     OUT_VECTOR: tl.constexpr,
@@ -73,8 +69,10 @@ def matmul(
 
     Only with PARTS may that be fewer than all, and its sums be one part of the result's. fp32 goes
     to the tensor cores with SPLIT, and otherwise to fused multiply-adds. Triton cannot load scalars
-    of 16 bits ahead of their step, so PREFETCH does that by hand. The VECTOR constants describe
-    the accesses to the plan; the compiler derives them from the variant's hints.
+    of 16 bits ahead of their step, so PREFETCH does that by hand.
+
+    An operand's lanes follow the stride that is compiled in as 1, which TRANSPOSED and VECTOR
+    describe to the plan. With STRIDED there may be none, and scalars are read along the rows.
     """
     batch, m, n = products.place(tl.program_id(0).to(rows.dtype), order, BLOCK_M, BLOCK_N)
     i, j = m + tl.arange(0, BLOCK_M), n + tl.arange(0, BLOCK_N)
@@ -87,16 +85,16 @@ def matmul(
     if BLOCK_K == 1:
         sums = products.sum_terms(sums, a, b, batch, (i, j), (rows, columns), terms)
     else:
-        TRANSPOSED: tl.constexpr = (A_TRANSPOSED, B_TRANSPOSED)
+        RUNS: tl.constexpr = (STRIDED if A_VECTOR == 1 else 0, STRIDED if B_VECTOR == 1 else 0)
         operands, k = (a, b, batch, i, j, rows, columns), tl.arange(0, BLOCK_K).to(rows.dtype)
         if PREFETCH:
-            ahead = _load_step(operands, k + terms[0], terms[1], TRANSPOSED)
+            ahead = _load_step(operands, k + terms[0], terms[1], RUNS)
         for step in range(first, last):
             if PREFETCH:
                 left, right = ahead
-                ahead = _load_step(operands, k + (step + 1) * BLOCK_K, terms[1], TRANSPOSED)
+                ahead = _load_step(operands, k + (step + 1) * BLOCK_K, terms[1], RUNS)
             else:
-                left, right = _load_step(operands, k + step * BLOCK_K, depth, TRANSPOSED)
+                left, right = _load_step(operands, k + step * BLOCK_K, depth, RUNS)
             if SPLIT:
                 sums += split.dot(split.pieces(left), split.pieces(right))
             else:
@@ -168,6 +166,8 @@ def _variant(
     constants = blocks.constants | {"PARTS": parts, "PREFETCH": prefetch}
     constants |= zip(("A_TRANSPOSED", "B_TRANSPOSED"), LAYOUTS[layout], strict=True)
     constants |= zip(("A_VECTOR", "B_VECTOR", "OUT_VECTOR"), vectors, strict=True)
+    # Fused multiply-adds would take twice the registers to read their small a along its rows.
+    constants["STRIDED"] = int("x" in access[:2] and not fma)
     constants["SPLIT"] = dtype == F32 and blocks.k > 1 and not fma
     multiples, equal = _hints(dtype, layout, access)
     return Variant(
@@ -220,7 +220,7 @@ def _16_bit(dtype: DType) -> Iterator[Variant]:
 def _fp32() -> Iterator[Variant]:
     for layout in LAYOUTS:
         variant = partial(_variant, F32, layout)
-        if layout.startswith("t"):  # Triton copies a column-major a to be split 4 bytes at a time
+        if layout.startswith("t"):  # a is column-major
             yield variant("vvv", Blocks(128, 64, 16, 4, stages=4, registers=168))
         else:
             yield variant("vvv", Blocks(128, 64, 32, 8, stages=3, registers=128))

@@ -55,7 +55,8 @@ Tensors on_chip(const runtime::Target& target, const Tensor& grad, const Tensor&
     return {};
   }
   if (wanted[0] == 0) {
-    compute(target, found[0] = like(input), grad, each(factors, adjoint), std::nullopt);
+    found[0] = like(input);
+    compute(target.for_a_new_result(), found[0], grad, each(factors, adjoint), std::nullopt);
   }
   std::erase_if(found, [](const Tensor& x) { return !x.defined(); });
   return found;

@@ -9,9 +9,12 @@ more  The same, with a promise: each row is aligned runs of RUN contiguous eleme
       included. The variant's hints must guarantee it, as `indexing.vector_hints` does.
 
 Where it knows of no contiguous axis, Triton 3.6 lays the lanes along the first. So with a RUN the
-tile is accessed as its transpose, which moves no data. Only accesses of one shape share a layout,
-and a change of layout is a trip through shared memory, so give a RUN to all of a kernel's tiles or
-to none. With RUN 1 the compiler still makes the vectors that it can prove.
+tile is accessed as its transpose, which moves no data. Two things follow:
+
+- Only accesses of one shape share a layout, and a change of layout is a trip through shared memory.
+  Give a RUN to all the tiles that meet elementwise, or to none.
+- A transposed load is not pipelined into mma.sync. In a loop of matrix products, give no RUN to an
+  operand that is loaded by vectors.
 """
 
 from __future__ import annotations

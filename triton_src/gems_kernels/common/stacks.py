@@ -110,7 +110,7 @@ def read(
     SHARED: tl.constexpr = False,
 ) -> tl.tensor:
     base, offsets, inside = _locate(tokens, span, frame, start, VECTOR, SHARED)
-    return access.load(base, offsets, inside, RUN=1)
+    return access.load(base, offsets, inside, 1 if VECTOR == 1 else 0)
 
 
 @triton.jit
@@ -123,7 +123,7 @@ def write(
     VECTOR: tl.constexpr,
 ) -> None:
     base, offsets, inside = _locate(tokens, span, frame, start, VECTOR)
-    access.store(base, offsets, tile.to(base.dtype.element_ty), inside, RUN=1)
+    access.store(base, offsets, tile.to(base.dtype.element_ty), inside, 1 if VECTOR == 1 else 0)
 
 
 def vector_hints(dtype: DType, batches: tuple[str, ...]) -> tuple[dict[str, int], dict[str, int]]:

@@ -11,7 +11,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 def wait_for_stream(DEPENDENT_LAUNCH: tl.constexpr) -> None:
     """Every program calls this before it touches memory.
 
-    With dependent launch (sm_90 on) a kernel is started before its predecessor has completed,
+    With dependent launch (on Hopper) a kernel is started before its predecessor has completed,
     which hides the launch latency. It blocks here until that work is visible.
     """
     if DEPENDENT_LAUNCH:
