@@ -99,6 +99,7 @@ Plan<KronTiled> plan_tiled(const Target& target, const Problem& problem) {
                  batches};
     plan_prefetch(args);
     // So few programs end together, and the next kernel's may as well take their places early.
+    // So may another sum's, which is what usually follows one.
     constexpr Index kFewProgramsPerSm = 36;
     const bool is_short =
         batches == 1 && plan.grid[0] <= kFewProgramsPerSm * target.multiprocessors;
