@@ -393,19 +393,21 @@ for _ in range(2):
     watched(script)
 
 
-@pytest.mark.gpu
 @pytest.mark.skipif(not hasattr(torch.backends, "python_native"), reason="needs torch 2.14")
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="needs torch's CUDA kernels")
 def test_switching_pytorchs_own_overrides():
+    """ATen's CUDA kernel checks sizes before it needs a GPU, so its refusal shows that it ran."""
     script = """
-from support.compare import assert_close
-a, b = inputs("bmm", grow=20)
-want = torch.bmm(a, b)
-gems.enable()
-for enabled in (False, True, False):
-    torch.backends.python_native.triton.enabled = enabled
-    assert_close(torch.bmm(a, b), want)
+import pytest, torch, gems
+cuda, a = torch.DispatchKeySet(torch.DispatchKey.CUDA), torch.ones(1, 2, 3)
+for switch in (gems.enable, gems.disable):
+    switch()
+    for enabled in (False, True):
+        torch.backends.python_native.triton.enabled = enabled
+        with pytest.raises(RuntimeError, match="Expected size for first two dimensions of batch2"):
+            torch.ops.aten.bmm.default.redispatch(cuda, a, a)
 """
-    watched(script)
+    python("-c", script)
 
 
 def test_the_log():
