@@ -124,6 +124,25 @@ def test_neither_the_folder_nor_the_users_variables_change_a_cubin(project, tmp_
     assert len(project.cubins()) == 6 and other.cubins() == project.cubins()
 
 
+@pytest.mark.thorough
+def test_the_scalar_gradient_assembles_the_same_each_time(tmp_path):
+    """Out of uniform registers, ptxas gives one of two cubins, as its heap's addresses fall."""
+    script = r"""
+from aot.build import VARIANTS
+from aot.compiler import compile_variant
+
+symbol = "gems_kron_linear_backward_f16_128x128x128_scalar_single"
+print(compile_variant(*VARIANTS[symbol], 90).asm["ptx"])
+"""
+    source, image = tmp_path / "kernel.ptx", tmp_path / "kernel.cubin"
+    source.write_text(python("-c", script, cwd=ROOT / "triton_src").stdout)
+    images = set()
+    for _ in range(8):
+        run(TOOLS / "ptxas", "-arch=sm_90a", source, "-o", image)
+        images.add(image.read_bytes())
+    assert len(images) == 1
+
+
 def test_every_gpu_but_hopper_gets_amperes_ptx(project):
     """Dependent launch would be in any PTX made for Blackwell itself."""
     kernel = KERNEL.replace("tl.constexpr):", "tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr):")

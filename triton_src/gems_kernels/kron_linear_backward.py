@@ -54,7 +54,9 @@ def kron_linear_backward(
     sizes = (b_rows, b_columns)
     weight = stacks.blocks((b, b_pitch), b_by_columns, ((lanes, lanes),), sizes)[0]
     a_sums, b_sums = tl.zeros((ROWS, ROWS), tl.float32), tl.zeros((BLOCK, BLOCK), tl.float32)
-    for token in range(part * chunk, last, group):
+    # Scalars leave no registers for the products' hoisted descriptors, and ptxas spills those in an
+    # order that changes from run to run.
+    for token in tl.range(part * chunk, last, group, disable_licm=VECTOR == 1):
         span = (token, tl.minimum(group, last - token))
         xs = stacks.read(x, span, (x_rows, lanes, b_columns), 0, VECTOR).T
         grads = stacks.read(grad, span, (grad_rows, lanes, b_rows), 0, VECTOR)
