@@ -43,7 +43,7 @@ void add_pieces(const Piece& whole, c10::SmallVectorImpl<Piece>& pieces) {
   if (is_one_piece(whole.layout)) {
     return pieces.push_back(whole);
   }
-  const Axis& axis = whole.layout.axes().back();
+  const Axis axis = whole.layout.axes().back();
   const Index steps = steps_per_piece(axis, inner_span(whole.layout));
   for (Index first = 0; first < axis.size; first += steps) {
     Piece piece = whole;
