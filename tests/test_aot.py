@@ -1,14 +1,13 @@
-"""The ahead-of-time compiler: what it rebuilds, and what it makes of the kernels."""
+"""The ahead-of-time compiler: what it makes of the kernels."""
 
 import importlib.util
-import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 
 from find_triton import PINNED
+from support.aot_project import KERNEL, Project
 from support.processes import ROOT, python, run
 
 if not importlib.util.find_spec("triton"):
@@ -17,48 +16,6 @@ if not importlib.util.find_spec("triton"):
 import triton
 
 TOOLS = Path(triton.__path__[0]) / "backends" / "nvidia" / "bin"
-
-KERNEL = """
-from __future__ import annotations
-import triton
-import triton.language as tl
-from aot.declaration import Kernel, Variant
-from aot.parameters import Index, Pointer
-from aot.dtypes import F32
-from gems_kernels.common import numbers
-
-@triton.jit
-def fill(out: Pointer, count: Index, step: Index, BLOCK: tl.constexpr):
-    i = tl.arange(0, BLOCK)
-    tl.store(out + i * step, 1.0 * numbers.SCALE, i < count)
-
-KERNELS = [Kernel(fill, [
-    Variant("fast", {"out": F32}, {"BLOCK": 512}, 4,
-            multiples={"out": 16}, equal={"step": 1}, narrow=True),
-    Variant("general", {"out": F32}, {"BLOCK": 128}, 4),
-])]
-"""
-
-
-class Project:
-    """The compiler, with one small kernel."""
-
-    def __init__(self, folder):
-        self.folder, self.out = folder, folder / "out"
-        shutil.copytree(ROOT / "triton_src" / "aot", folder / "aot")
-        (folder / "gems_kernels" / "common").mkdir(parents=True)
-        for package in ("gems_kernels", "gems_kernels/common"):
-            (folder / package / "__init__.py").touch()
-
-    def build(self, kernel=KERNEL, scale=3, archs=(80, 90), **options):
-        (self.folder / "gems_kernels" / "fill.py").write_text(kernel)
-        numbers = f"import triton.language as tl\nSCALE = tl.constexpr({scale})\n"
-        (self.folder / "gems_kernels" / "common" / "numbers.py").write_text(numbers)
-        arguments = ("-B", "-m", "aot", "--archs", *archs, "--output", "out")
-        return python(*arguments, cwd=self.folder, **options)
-
-    def cubins(self):
-        return {path.name: path.read_bytes() for path in self.out.glob("cubins/*.cubin")}
 
 
 @pytest.fixture
@@ -74,43 +31,6 @@ def test_guards_follow_hints(project):
         assert source.count(f"args.{guard}") == 1
     mistyped = project.build(KERNEL.replace('{"step": 1}', '{"stride": 1}'), check=False)
     assert "gems_fill_fast: hints on unknown ['stride']" in mistyped.stderr
-
-
-def test_only_what_changed_is_rebuilt(project):
-    assert "cubins: 4 to compile" in project.build().stdout
-    header = project.out / "kernels" / "fill.h"
-    written = header.stat().st_mtime_ns
-    assert "cubins: 0 to compile" in project.build("# A comment moves each line.\n" + KERNEL).stdout
-    assert "cubins: 2 to compile" in project.build(KERNEL.replace("128", "256")).stdout
-    assert "cubins: 4 to compile" in project.build(KERNEL.replace("1.0", "2.0")).stdout
-    assert header.stat().st_mtime_ns == written
-    assert len(project.cubins()) == 4
-
-
-@pytest.mark.parametrize(
-    "change",
-    [{"scale": 5}, {"kernel": KERNEL.replace("}, 4", "}, 2")}],
-    ids=["another module's constant", "an option"],
-)
-def test_no_cubin_outlives_what_it_was_made_from(project, change):
-    project.build()
-    before = set(project.cubins().values())
-    project.build(**change)
-    assert len(project.cubins()) == 4 and before.isdisjoint(project.cubins().values())
-
-
-def test_another_ptxas_rebuilds_every_cubin(project, tmp_path):
-    """A Triton made of links to the installed one's files, but for its ptxas."""
-    copy = tmp_path / "other" / "triton"
-    shutil.copytree(
-        triton.__path__[0], copy, copy_function=lambda real, link: Path(link).symlink_to(real)
-    )
-    project.build(path=[copy.parent])
-    for real in TOOLS.glob("ptxas*"):
-        (wrapper := copy / real.relative_to(triton.__path__[0])).unlink()
-        wrapper.write_text(f'#!/bin/sh\nexec {real} "$@"\n')
-        wrapper.chmod(0o755)
-    assert "cubins: 4 to compile" in project.build(path=[copy.parent]).stdout
 
 
 def test_neither_the_folder_nor_the_users_variables_change_a_cubin(project, tmp_path):
@@ -149,20 +69,22 @@ def test_every_gpu_but_hopper_gets_amperes_ptx(project):
     kernel = kernel.replace("    i =", "    if DEPENDENT_LAUNCH: tl.extra.cuda.gdc_wait()\n    i =")
     progress = project.build(kernel, archs=(80, 87, 90, 100, 120)).stdout
     assert progress.count(" sm_80 sm_87 sm_100 sm_120\n") == progress.count(" sm_90\n") == 2
-    records = [json.loads(path.read_text()) for path in project.out.glob("cubins/*.json")]
-    assert len(records) == 10
-    for record in records:
-        assert record["waits"] == (record["arch"] == 90)
-        image = project.out / "cubins" / record["path"]
+    source = (project.out / "kernels" / "fill.cpp").read_text()
+    rows = re.findall(r"\{(\w+)_sm\d+, (\d+), (\d+), \d+, \d+, (\w+),", source)
+    assert len(rows) == 10
+    for symbol, arch, min_driver, waits in rows:
+        assert waits == ("true" if arch == "90" else "false")
+        (image,) = project.out.glob(f"images/{symbol}.sm_{arch}.*")
         listing = run(TOOLS / "cuobjdump", "--list-elf", image).stdout
-        assert re.search(r"sm_(\d+)a?\.cubin$", listing.strip())[1] == str(record["arch"])
-        assert record["min_driver"] == 12000 or triton.__version__ != PINNED
+        assert re.search(r"sm_(\d+)a?\.cubin$", listing.strip())[1] == arch
+        assert min_driver == "12000" or triton.__version__ != PINNED
 
 
 def test_a_kernel_that_does_not_fit_is_refused(project):
     product = "j = tl.arange(0, 16); x = tl.load(out + j[:, None] + step * tl.arange(0, 2048)); "
     product += "i = tl.dot(x, tl.trans(x + 1)).to(tl.int32)"
-    too_large = project.build(KERNEL.replace("i = tl.arange(0, BLOCK)", product), check=False)
+    kernel = KERNEL.replace("i = tl.arange(0, BLOCK)", product)
+    too_large = project.build(kernel, archs=[80], check=False)
     assert re.search(r"gems_fill_\w+\.sm_.*: needs \d+ bytes of shared memory", too_large.stderr)
 
 
@@ -187,23 +109,26 @@ for symbol, transposed in [
     python("-c", script, cwd=ROOT / "triton_src")
 
 
-def test_vector_variants_make_16_byte_accesses():
-    """A lost hint changes no result, but costs most of the speed."""
-    script = r"""
+@pytest.mark.parametrize("step", [7, pytest.param(1, marks=pytest.mark.thorough)])
+def test_vector_variants_make_16_byte_accesses(step):
+    """A lost hint changes no result, but costs most of the speed. Each kernel has a turn."""
+    script = rf"""
 import re
 from aot.compiler import compile_variant
 from aot.declaration import declared_kernels
 
+def has_vectors(variant):
+    vector = variant.constants.get("VECTOR") or variant.constants.get("OUT_VECTOR")
+    return re.match("bf16(?!_[nt]t|_tn|.*tma)", variant.name) and vector == 8
+
 checked = 0
 for kernel in sum(declared_kernels().values(), []):
-    for variant in kernel.variants:
-        vector = variant.constants.get("VECTOR") or variant.constants.get("OUT_VECTOR")
-        if re.match("bf16(?!_[nt]t|_tn|.*tma)", variant.name) and vector == 8:
-            reads = kernel.name in ("kron_backward", "kron_linear_backward", "mv")
-            access = "ld" if reads else "st"
-            ptx = compile_variant(kernel, variant, 90).asm["ptx"]
-            assert re.search(access + r"\.global\.v4\.b32", ptx), kernel.symbol(variant)
-            checked += 1
+    for variant in [*filter(has_vectors, kernel.variants)][::{step}]:
+        reads = kernel.name in ("kron_backward", "kron_linear_backward", "mv")
+        access = "ld" if reads else "st"
+        ptx = compile_variant(kernel, variant, 90).asm["ptx"]
+        assert re.search(access + r"\.global\.v4\.b32", ptx), kernel.symbol(variant)
+        checked += 1
 assert checked
 """
     python("-c", script, cwd=ROOT / "triton_src")

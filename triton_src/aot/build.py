@@ -1,8 +1,10 @@
-"""Compiles every declared variant that is out of date, and writes the C++ that embeds them."""
+"""Compiles every declared variant that the cache lacks, and writes the C++ that embeds them."""
 
 from __future__ import annotations
 
 import argparse
+import hashlib
+import json
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -12,8 +14,10 @@ from typing import NamedTuple, TypeVar
 
 import triton
 
-from aot import codegen, records
+from aot import codegen, cubins, fingerprints, sources
 from aot.archs import SUPPORTED, ptx_arch
+from aot.cache import Cache, default_folder
+from aot.cubins import Cubin
 from aot.declaration import Kernel, Variant, declared_kernels
 
 MODULES = declared_kernels()
@@ -33,15 +37,12 @@ class Unit(NamedTuple):
     ptx_arch: int
 
 
-Records = dict[Unit, dict[int, Path]]  # by architecture
-
-
 def _fingerprint(unit: Unit) -> str:
-    return records.fingerprint(*VARIANTS[unit.symbol], unit.ptx_arch)
+    return fingerprints.of_variant(*VARIANTS[unit.symbol], unit.ptx_arch)
 
 
-def _build(unit: Unit, missing: dict[int, Path], host: int | None) -> None:
-    records.build(*VARIANTS[unit.symbol], unit.ptx_arch, missing, host)
+def _build(unit: Unit, archs: list[int], host: int | None) -> list[Cubin]:
+    return cubins.build(*VARIANTS[unit.symbol], unit.ptx_arch, archs, host)
 
 
 def _in_parallel(
@@ -51,79 +52,117 @@ def _in_parallel(
     workers = int(os.environ.get("MAX_JOBS") or len(os.sched_getaffinity(0)))
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
         jobs = {pool.submit(function, unit, *rest): unit for unit, rest in arguments.items()}
-        for job in as_completed(jobs):
-            unit = jobs[job]
-            if error := job.exception():
-                pool.shutdown(cancel_futures=True)
-                raise RuntimeError(
-                    f"cannot compile {unit.symbol} for sm_{unit.ptx_arch}"
-                ) from error
-            yield unit, job.result()
+        try:
+            for job in as_completed(jobs):
+                sources.check_unchanged()
+                unit = jobs[job]
+                if error := job.exception():
+                    raise RuntimeError(
+                        f"cannot compile {unit.symbol} for sm_{unit.ptx_arch}"
+                    ) from error
+                yield unit, job.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
-def _find_records(archs: list[int], folder: records.Folder) -> Records:
-    units = [
-        Unit(symbol, ptx)
-        for symbol, (_, variant) in VARIANTS.items()
-        for ptx in variant.archs
-        if ptx in map(ptx_arch, archs)
-    ]
-    fingerprints = dict(_in_parallel(_fingerprint, dict.fromkeys(units, ())))
-    return {
-        unit: {
-            arch: folder.record(unit.symbol, arch, fingerprints[unit])
-            for arch in archs
-            if ptx_arch(arch) == unit.ptx_arch
-        }
-        for unit in units
-    }
+def _fingerprints(archs: list[int], cache: Cache) -> dict[Unit, str]:
+    groups: dict[str, list[Unit]] = {}  # a module's units for one PTX, by their entry in the cache
+    for module, kernels in MODULES.items():
+        for ptx in sorted(set(map(ptx_arch, archs))):
+            groups[f"{module}.sm_{ptx}.{fingerprints.of_module(module, ptx)}"] = [
+                Unit(kernel.symbol(variant), ptx)
+                for kernel in kernels
+                for variant in kernel.variants
+                if ptx in variant.archs
+            ]
+    known: dict[Unit, str] = {}
+    changed = {}
+    for name, units in groups.items():
+        entry = json.loads(cache.get(name) or "{}")
+        if all(unit.symbol in entry for unit in units):
+            known |= {unit: entry[unit.symbol] for unit in units}
+        else:
+            changed[name] = units
+    unread = [unit for units in changed.values() for unit in units]
+    print(f"Triton {triton.__version__}: {len(unread)} variants to read", flush=True)
+    known.update(_in_parallel(_fingerprint, dict.fromkeys(unread, ())))
+    for name, units in changed.items():
+        cache.put(name, json.dumps({unit.symbol: known[unit] for unit in units}).encode())
+    return known
 
 
-def _build_missing(wanted: Records, host: int | None) -> None:
-    missing = {
-        unit: lacking
-        for unit, paths in wanted.items()
-        if (lacking := {arch: path for arch, path in paths.items() if not path.exists()})
-    }
-    count, total = (sum(map(len, each.values())) for each in (missing, wanted))
-    print(f"cubins: {count} to compile, {total - count} up to date", flush=True)
+def _cubins(archs: list[int], host: int | None, cache: Cache) -> dict[str, dict[int, Cubin]]:
+    """Each symbol's, by architecture."""
+    known = _fingerprints(archs, cache)
+
+    def entry(unit: Unit, arch: int) -> str:
+        return f"{unit.symbol}.sm_{arch}{f'_on_{host}' if host else ''}.{known[unit]}"
+
+    found: dict[str, dict[int, Cubin]] = {unit.symbol: {} for unit in known}
+    missing: dict[Unit, list[int]] = {}
+    for unit in known:
+        for arch in (arch for arch in archs if ptx_arch(arch) == unit.ptx_arch):
+            if data := cache.get(entry(unit, arch)):
+                found[unit.symbol][arch] = Cubin.from_bytes(data)
+            else:
+                missing.setdefault(unit, []).append(arch)
+    count, cached = (sum(map(len, each.values())) for each in (missing, found))
+    print(f"cubins: {count} to compile, {cached} from {cache.folders[0]}", flush=True)
     jobs = {unit: (lacking, host) for unit, lacking in missing.items()}
-    for done, (unit, _) in enumerate(_in_parallel(_build, jobs), 1):
-        archs = " ".join(f"sm_{arch}" for arch in missing[unit])
-        print(f"[{done}/{len(missing)}] {unit.symbol} {archs}", flush=True)
+    for done, (unit, built) in enumerate(_in_parallel(_build, jobs), 1):
+        for cubin in built:
+            found[unit.symbol][cubin.arch] = cubin
+            cache.put(entry(unit, cubin.arch), cubin.as_bytes())
+        names = " ".join(f"sm_{cubin.arch}" for cubin in built)
+        print(f"[{done}/{len(missing)}] {unit.symbol} {names}", flush=True)
+    return found
 
 
-def _write_if_changed(path: Path, text: str) -> None:
+def _write_if_changed(path: Path, data: bytes) -> None:
     """An untouched file spares the C++ that includes it a recompilation."""
-    if not path.exists() or path.read_text() != text:
-        path.write_text(text)
+    if not path.exists() or path.read_bytes() != data:
+        path.write_bytes(data)
+
+
+def _write_images(
+    found: Mapping[str, Mapping[int, Cubin]], folder: Path
+) -> dict[str, dict[Path, Cubin]]:
+    """The build's own copies, since another build may trim the cache before they are embedded.
+
+    A name has its contents' digest: the compiler lists no dependency on a file that it embeds.
+    """
+    images: dict[str, dict[Path, Cubin]] = {symbol: {} for symbol in found}
+    for symbol, by_arch in found.items():
+        for arch, cubin in sorted(by_arch.items()):
+            digest = hashlib.sha256(cubin.image).hexdigest()[:16]
+            path = folder / f"{symbol}.sm_{arch}.{digest}.cubin"
+            _write_if_changed(path, cubin.image)
+            images[symbol][path] = cubin
+    for outdated in set(folder.iterdir()).difference(*images.values()):
+        outdated.unlink()
+    return images
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m aot", description=__doc__)
     parser.add_argument("--archs", type=int, nargs="+", required=True, choices=SUPPORTED)
     parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--cache", type=Path, help="a folder of cubins that builds share")
+    parser.add_argument("--cache", type=Path, default=default_folder(), help="shared by builds")
     parser.add_argument("--host", type=int, help="for tests: run sm_80's PTX on this newer GPU")
     options = parser.parse_args()
     if options.host and options.archs != [80]:
         parser.error("--host needs --archs 80")
-    folder = records.Folder((options.cache or options.output / "cubins").resolve(), options.host)
-    sources = options.output / "kernels"
-    for path in (folder.path, sources):
-        path.mkdir(parents=True, exist_ok=True)
+    output = options.output.resolve()
+    cache = Cache(*filter(None, [options.cache, output / "cache"]))
+    for name in ("images", "kernels"):
+        (output / name).mkdir(parents=True, exist_ok=True)
 
-    print(f"Triton {triton.__version__}: reading {len(VARIANTS)} variants", flush=True)
-    wanted = _find_records(options.archs, folder)
-    _build_missing(wanted, options.host)
-    if not options.cache:
-        folder.prune(options.archs, [path for each in wanted.values() for path in each.values()])
-
-    cubins: dict[str, list[records.Cubin]] = {}
-    for unit, paths in wanted.items():
-        cubins.setdefault(unit.symbol, []).extend(map(records.load, paths.values()))
-    for module, kernels in MODULES.items():
-        _write_if_changed(sources / f"{module}.h", codegen.header(kernels))
-        _write_if_changed(sources / f"{module}.cpp", codegen.source(module, kernels, cubins))
+    images = _write_images(_cubins(options.archs, options.host, cache), output / "images")
+    cache.trim()
     catalogue = codegen.catalogue(MODULES, options.archs, options.host, triton.__version__)
-    _write_if_changed(options.output / "catalogue.cpp", catalogue)
+    texts = {"catalogue.cpp": catalogue}
+    for module, kernels in MODULES.items():
+        texts[f"kernels/{module}.h"] = codegen.header(kernels)
+        texts[f"kernels/{module}.cpp"] = codegen.source(module, kernels, images)
+    for name, text in texts.items():
+        _write_if_changed(output / name, text.encode())

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
+from aot.cubins import Cubin
 from aot.declaration import NARROW_LIMIT, Kernel, Leaf, Variant
 from aot.dtypes import TF32
 from aot.parameters import DESCRIPTOR_RANK, MAX_DIMS, POINTER_WORDS, WORDS
-from aot.records import Cubin
 
 BANNER = "// Generated from triton_src/gems_kernels. Do not edit."
 
@@ -86,13 +87,13 @@ def _braced(values: Iterable[object]) -> str:
     return "{" + ", ".join(words) + "}"
 
 
-def _variant_data(kernel: Kernel, variant: Variant, cubins: Sequence[Cubin]) -> Iterator[str]:
+def _variant_data(kernel: Kernel, variant: Variant, cubins: Mapping[Path, Cubin]) -> Iterator[str]:
     symbol = kernel.symbol(variant)
     words, descriptors = _words(kernel, variant)
-    for cubin in cubins:
+    for path, cubin in cubins.items():
         image = f"{symbol}_sm{cubin.arch}"
         directives = [".pushsection .rodata", ".balign 64", f".globl {image}", f".hidden {image}"]
-        directives += [f"{image}:", f".incbin {json.dumps(cubin.path, ensure_ascii=False)}"]
+        directives += [f"{image}:", f".incbin {json.dumps(str(path), ensure_ascii=False)}"]
         assembly = "\n".join([*directives, ".popsection"])
         yield f"asm({json.dumps(assembly, ensure_ascii=False)});"
         yield f'extern "C" const unsigned char {image}[];'
@@ -104,7 +105,7 @@ def _variant_data(kernel: Kernel, variant: Variant, cubins: Sequence[Cubin]) -> 
             )
             yield f"static constexpr runtime::Box {image}_boxes[] = {_braced(boxes)};"
     yield f"static const runtime::Cubin {symbol}_cubins[] = {{"
-    for cubin in cubins:
+    for cubin in cubins.values():
         image = f"{symbol}_sm{cubin.arch}"
         facts = [cubin.arch, cubin.min_driver, cubin.shared_bytes, cubin.registers, cubin.waits]
         yield f"    {_braced([image, *facts, f'{image}_boxes' if cubin.boxes else '{}'])},"
@@ -130,8 +131,10 @@ def _table(kernel: Kernel, variants: Sequence[Variant]) -> Iterator[str]:
     yield f"const c10::ArrayRef<runtime::Variant<{name}>> {name}::variants{{{entries}}};\n"
 
 
-def source(module: str, kernels: Sequence[Kernel], cubins: Mapping[str, Sequence[Cubin]]) -> str:
-    """`cubins` holds each symbol's, one per architecture. A variant with none is left out."""
+def source(
+    module: str, kernels: Sequence[Kernel], cubins: Mapping[str, Mapping[Path, Cubin]]
+) -> str:
+    """`cubins` holds each symbol's, by their files. A variant with none is left out."""
     body: list[str] = []
     for kernel in kernels:
         built = [variant for variant in kernel.variants if kernel.symbol(variant) in cubins]
