@@ -4,6 +4,7 @@ project(gems VERSION 0.2.0 LANGUAGES NONE)
 option(GEMS_WERROR "Treat compiler warnings as errors" OFF)
 option(GEMS_PYTHON_PACKAGE "Install into the Python package's folder, as setup.py does" OFF)
 include(cmake/toolchain.cmake)
+include(cmake/ccache.cmake)
 message(STATUS "Building gems for torch ${torch_version} and GPU architectures ${archs}")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -17,8 +18,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_compile_options(-Wall -Wextra $<$<BOOL:${GEMS_WERROR}>:-Werror>)
 
-# Kernels: Triton source to cubins, and the C++ that embeds them. The step keeps its own record of
-# each cubin and leaves unchanged files alone, so an edit rebuilds only what it affects.
+# Kernels: Triton source to cubins, and the C++ that embeds them. The step takes what it can from
+# a cache and leaves unchanged files alone, so an edit rebuilds only what it affects.
 set(generated "${PROJECT_BINARY_DIR}/generated")
 file(GLOB_RECURSE triton_sources CONFIGURE_DEPENDS triton_src/*.py)
 file(GLOB kernel_modules CONFIGURE_DEPENDS triton_src/gems_kernels/[a-z]*.py)

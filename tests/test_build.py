@@ -1,6 +1,7 @@
 """The choice of architectures and of torch, and a build that cannot start."""
 
 import re
+import shutil
 
 import pytest
 import torch
@@ -64,6 +65,17 @@ def test_default_architectures(visible, expected, monkeypatch):
 def test_a_build_that_cannot_start_says_what_to_do(variables, message, tmp_path):
     done = cmake("-S", ROOT, "-B", tmp_path, check=False, **variables)
     assert done.returncode and message in " ".join(done.stderr.split())
+
+
+@pytest.mark.skipif(not shutil.which("ccache"), reason="needs ccache")
+@pytest.mark.parametrize(
+    "folder, used", [("ccache", True), ("x" * 300, False)], ids=["good", "bad"]
+)
+def test_ccache_is_used_where_it_works(folder, used, tmp_path, monkeypatch):
+    monkeypatch.delenv("CMAKE_CXX_COMPILER_LAUNCHER", raising=False)
+    cmake("-S", ROOT, "-B", tmp_path, "-G", "Ninja", CCACHE_DIR=tmp_path / folder)
+    rules = (tmp_path / "build.ninja").read_text()
+    assert ("CCACHE_BASEDIR" in rules, "cmake_pch" in rules) == (used, not used)
 
 
 def test_an_isolated_build_finds_the_installed_torch(tmp_path, monkeypatch):
