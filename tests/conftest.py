@@ -1,6 +1,11 @@
 """Every test runs gems' own kernels: the cubins on a GPU, or their source in the interpreter."""
 
+import gc
+import itertools
 import os
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # they already fill the cores; read on importing torch
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest
 import torch
@@ -10,13 +15,20 @@ from gems import _C
 from support import ARCH, ON_GPU
 
 pytest.register_assert_rewrite(
-    "support.compare", "support.contract", "support.interpreter", "support.products"
+    "support.compare",
+    "support.contract",
+    "support.interpreter",
+    "support.placed_calls",
+    "support.products",
+    "support.variants",
 )
 
-from support.launches import watch  # noqa: E402 (after the line above, which it depends on)
+from support.launches import multiprocessors_for, watch  # noqa: E402 (after the line above, which it depends on)
+from support.pairwise import covering  # noqa: E402
 
 os.environ["GEMS_STRICT"] = "1"
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # for the oracle, in deterministic mode
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # or Inductor compiles a program for each CPU feature
 torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
 torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
@@ -32,22 +44,44 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=0, help="of the property tests")
 
 
+def is_thorough(config):
+    return ON_GPU or config.option.thorough
+
+
 @pytest.hookimpl(tryfirst=True)  # before xdist and -m read the marks
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.get_closest_marker("thorough") and not (ON_GPU or config.option.thorough):
+        if item.get_closest_marker("thorough") and not is_thorough(config):
             item.add_marker(pytest.mark.skip(reason="needs a GPU or --thorough"))
-        if item.get_closest_marker("spacious") and ON_GPU:
-            item.add_marker(pytest.mark.xdist_group("spacious"))
         if item.get_closest_marker("big"):
             item.add_marker(pytest.mark.gpu)
-            item.add_marker(pytest.mark.xdist_group("big"))
+        if ON_GPU and any(map(item.get_closest_marker, ("big", "spacious"))):
+            item.add_marker(pytest.mark.xdist_group("memory"))  # two at once would overfill 80 GB
         if item.get_closest_marker("gpu") and not ON_GPU:
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
+def pytest_collection_finish():
+    """Or the collector would walk torch's objects and the tests' over and over."""
+    gc.freeze()
+    if not ON_GPU:  # on one, garbage may hold gigabytes
+        gc.set_threshold(100_000)
+
+
 def pytest_make_parametrize_id(val):
     return str(val).removeprefix("torch.") if isinstance(val, (torch.dtype, tuple)) else None
+
+
+@pytest.fixture
+def thorough(pytestconfig):
+    return is_thorough(pytestconfig)
+
+
+@pytest.fixture
+def combinations(thorough):
+    """Of some choices: all on a GPU or with --thorough, and otherwise enough to hold each pair."""
+    pick = list if thorough else covering
+    return lambda *choices: pick(list(itertools.product(*choices)))
 
 
 @pytest.fixture
@@ -56,8 +90,15 @@ def arch():
     return ARCH
 
 
+@pytest.fixture
+def multiprocessors(request):
+    """How many that GPU has. It follows a test's seed, unless the test parametrizes it."""
+    parameters = request.node.callspec.params if hasattr(request.node, "callspec") else {}
+    return multiprocessors_for(parameters.get("seed", 0))
+
+
 @pytest.fixture(autouse=True)
-def launches(arch, request):
+def launches(arch, multiprocessors, request):
     """The symbols launched so far."""
     torch.manual_seed(0)
     # NaN in the cached blocks gives an unwritten result away.
@@ -65,7 +106,7 @@ def launches(arch, request):
         if not request.node.get_closest_marker("spacious"):  # those reuse their large blocks
             torch.cuda.empty_cache()
         [torch.full((n,), 255, dtype=torch.uint8, device="cuda") for n in [2**20] * 8 + [2**26]]
-    yield watch(arch)
+    yield watch(arch, multiprocessors)
     gems.disable()
     _C.set_hook(None)
     _C.force()

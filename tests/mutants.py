@@ -1,5 +1,5 @@
 """Checks that the tests can fail. Breaks a copy of the project in one way at a time, and expects
-the tests that need no GPU to catch it. Run it with `make mutants`.
+the tests that CI runs to catch it. Run it with `make mutants`.
 """
 
 import os
@@ -25,9 +25,17 @@ MUTANTS = [
      "steps * outermost.factor_strides[y]", "outermost.factor_strides[y]", "kron_flat or bkron"),
     ("the guard on alignment", "triton_src/aot/codegen.py",
      "% {variant.multiples[leaf.name]} == 0", "% {max(variant.multiples[leaf.name] // 2, 1)} == 0",
-     "past_its_alignment"),
+     "guards_past"),
     ("the guard on 32-bit offsets", "triton_src/aot/codegen.py",
-     "args.{leaf.span[0]} < {NARROW_LIMIT}", "args.{leaf.span[0]} < {4 * NARROW_LIMIT}", "32_bits"),
+     "args.{leaf.span[0]} < {NARROW_LIMIT}", "args.{leaf.span[0]} < {2 * NARROW_LIMIT}",
+     "guards_past"),
+    ("the guard on one matrix's span", "triton_src/aot/codegen.py",
+     "if leaf.span:", "if leaf.span and 'matrix' not in leaf.span[0]:", "guards_past and matmul"),
+    ("a 32-bit offset in bytes", f"{KERNELS}/common/elements.py",
+     "real = access.load(base, 2 * offsets, mask, RUN)",
+     "real = access.load(base, 16 * offsets // 8, mask, RUN)", "widest_span and c128"),
+    ("a conjugate in the tiny product", f"{KERNELS}/matmul_tiny.py",
+     "conjugate_if(conjugate_b != 0", "conjugate_if(conjugate_a != 0", "wide_dtypes"),
     ("contiguity that is stated only for its layout", f"{KERNELS}/common/access.py",
      "    return pointers.T",
      "    if RUN == 1 and offsets.shape[1] > 1:\n"
@@ -42,10 +50,9 @@ MUTANTS = [
 
 def run_tests(selection):
     """pytest's summary of its first failure, or None if all passed."""
-    options = f"--thorough --exitfirst --tb=no -q -k '{selection}'"
+    options = f"--exitfirst --tb=no -q -k '{selection}'"
     command = ["make", "-C", COPY, "test", f"PYTHON={sys.executable}", f"ARGS={options}"]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GEMS_ARCHS": "9.0"}
-    environment.setdefault("GEMS_CUBIN_CACHE", str(COPY / "cubins"))
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     failures = [line for line in done.stdout.splitlines() if line.startswith("FAILED tests/")]
     if done.returncode and not failures:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
-from support import DEVICE, ON_GPU
+from support import DEVICE, ON_GPU, compositions
 from support import tensors as t
 from support.compare import assert_close, assert_equal, assert_slices, exactly, with_gradients
 from support.contract import each
@@ -27,7 +27,7 @@ def operands(sizes, dtype=f32, make=t.whole):
 
 
 def check_gradients(inputs, make=t.normal, check=assert_close, **scalars):
-    functions = (functools.partial(f, **scalars) for f in (baddbmm, torch.baddbmm))
+    functions = (functools.partial(f, **scalars) for f in (baddbmm, compositions.baddbmm))
     check(*(with_gradients(f, inputs, make) for f in functions))
 
 
@@ -39,7 +39,7 @@ class TestBaddbmm(BatchedProductContract):
     large = shapes(24, 256, 256, 256)
     long_sums = ((9,), *shapes(67 if ON_GPU else 7, 31, 5, 9)[1:])
     op = staticmethod(functools.partial(baddbmm, beta=2, alpha=-3))
-    oracle = staticmethod(functools.partial(torch.baddbmm, beta=2, alpha=-3))
+    oracle = staticmethod(functools.partial(compositions.baddbmm, beta=2, alpha=-3))
 
     @each("dtype", [f32, bf16])
     @each("sizes", FAMILIES)
@@ -76,7 +76,7 @@ class TestBaddbmm(BatchedProductContract):
     @each("sizes", [*FAMILIES, (2, 19, 0, 33)])
     def test_the_bias_is_not_read_at_beta_0(self, sizes, dtype):
         bias, a, b = self.sized(sizes, dtype)
-        want = exactly(torch.bmm, a, b) / 4
+        want = exactly(compositions.bmm, a, b) / 4
         for value in (math.nan, math.inf):
             assert_equal(baddbmm(bias.fill_(value), a, b, beta=0, alpha=0.25), want)
             assert_equal(baddbmm_(bias, a, b, beta=0, alpha=0.25), want)

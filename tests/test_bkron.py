@@ -29,10 +29,10 @@ class TestBkron(ProductContract):
             assert len(launches) == 1
             self.check_gradients(inputs, t.whole, check=assert_equal)
 
-    @each("dtype", [t.bf16, t.f32, t.c64])
-    @each("layout", [t.embedded, t.transposed, t.column_major, t.expanded_first])
-    def test_the_gradients_of_large_pairs_are_one_pass(self, layout, dtype, launches):
-        for shapes in [((2, 3, 8, 8),) * 2, ((3, 13, 11), (3, 3, 3)), ((2, 2, 3), (2, 35, 37))]:
+    def test_the_gradients_of_large_pairs_are_one_pass(self, combinations, launches):
+        pairs = [((2, 3, 8, 8),) * 2, ((3, 13, 11), (3, 3, 3)), ((2, 2, 3), (2, 35, 37))]
+        layouts = [t.embedded, t.transposed, t.column_major, t.expanded_first]
+        for shapes, layout, dtype in combinations(pairs, layouts, [t.bf16, t.f32, t.c64]):
             inputs = [layout(x) for x in self.inputs(shapes, dtype, t.sparse)]
             launches.clear()
             self.check_gradients(inputs, t.sparse, layout, assert_equal)

@@ -96,32 +96,38 @@ class TestFp32:
         assert_equal(bmm(a, b), exactly(torch.bmm, a, b))
 
 
-@each(
-    "setting, tf32",
-    [
-        ("pass", False),
-        ("torch.backends.cuda.matmul.allow_tf32 = True", True),
-        ("torch.set_float32_matmul_precision('high')", True),
-        ("torch.backends.cuda.matmul.fp32_precision = 'tf32'", True),
-        ("torch.backends.fp32_precision = 'tf32'", True),
-        ("torch.backends.cuda.matmul.fp32_precision = 'ieee'", False),
-    ],
-)
-def test_tf32_only_where_pytorch_allows_it(setting, tf32):
-    """In a process of its own: PyTorch refuses a mix of the two spellings."""
-    tf32 &= ARCH == 90
+def test_tf32_only_where_pytorch_allows_it():
+    """Each in a process of its own: PyTorch refuses a mix of the two spellings."""
+    settings = {
+        "pass": False,
+        "torch.backends.cuda.matmul.allow_tf32 = True": True,
+        "torch.set_float32_matmul_precision('high')": True,
+        "torch.backends.cuda.matmul.fp32_precision = 'tf32'": True,
+        "torch.backends.fp32_precision = 'tf32'": True,
+        "torch.backends.cuda.matmul.fp32_precision = 'ieee'": False,
+    }
     script = f"""
-import torch, gems
+import multiprocessing, torch, gems
 from gems import _C
-{setting}
-if torch.cuda.is_available():
-    a, b = torch.randn(2, 8, 512, 512, device="cuda")
-    want = a.double() @ b.double()
-    error = (torch.ops.gems.bmm(a, b) - want).norm() / want.norm()
-    assert (1e-5 < error < 3.5e-4) if {tf32} else error < 1e-6, error
-else:
-    _C.set_hook(print, 2, {ARCH}, 2**17 + 2**16)
-    a, b = torch.empty(2, 8, 512, 512)
-assert ("tf32" in gems.explain("bmm", a, b)) == {tf32}
+
+def check(setting, tf32):
+    exec(setting)
+    if torch.cuda.is_available():
+        a, b = torch.randn(2, 8, 512, 512, device="cuda")
+        want = a.double() @ b.double()
+        error = (torch.ops.gems.bmm(a, b) - want).norm() / want.norm()
+        assert (1e-5 < error < 3.5e-4) if tf32 else error < 1e-6, error
+    else:
+        _C.set_hook(print, 2, {ARCH}, 2**17 + 2**16)
+        a, b = torch.empty(2, 8, 512, 512)
+    assert ("tf32" in gems.explain("bmm", a, b)) == tf32
+
+for setting, allowed in {settings}.items():
+    child = multiprocessing.get_context("fork").Process(
+        target=check, args=(setting, allowed and {ARCH == 90})
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == 0, setting
 """
     python("-c", script)

@@ -14,6 +14,7 @@ from support import DEVICE, ON_GPU
 from support.processes import ROOT, cmake, python, run
 
 pytestmark = pytest.mark.xdist_group("cpp")  # so that the programs are built once
+compiles = pytest.mark.thorough  # CI runs these on the installed wheel
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +54,12 @@ def test_only_the_public_api_is_exported(package, library):
     assert sorted(exported) == sorted(f"gems::{name}" for name in declared)
 
 
+@compiles
 def test_the_public_api(programs):
     run(programs / "client", DEVICE)
 
 
+@compiles
 def test_the_registrations_survive_as_needed(programs):
     run(programs / "by_name")
     if torch.version.cuda:
@@ -75,6 +78,7 @@ assert torch.ops.gems.outer(x, x).equal(x.outer(x))
     python("-c", script)
 
 
+@compiles
 def test_a_rocm_gpu_gets_a_message(programs):
     assert "NVIDIA GPUs only, and this torch is for ROCm" in run(programs / "rocm").stdout
 
@@ -92,6 +96,7 @@ def test_another_torch_is_refused_with_the_remedy(package, tmp_path):
         assert re.search("built for torch 2.*rebuild gems", " ".join(done.stderr.split()))
 
 
+@compiles
 def test_the_cost_benchmark_builds(package, tmp_path):
     program = build("benchmarks/cpp", tmp_path, package) / "call_cost"
     done = run(program, check=ON_GPU)

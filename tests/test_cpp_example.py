@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import torch
 
 from support import ON_GPU
@@ -10,6 +11,7 @@ from support.processes import ROOT, cmake, python, run
 EXAMPLE = ROOT / "examples" / "cpp"
 
 
+@pytest.mark.thorough  # CI runs it on the installed wheel
 def test_the_example(tmp_path):
     package = python("-m", "gems", "--cmake-dir").stdout.strip()
     cmake("-S", EXAMPLE, "-B", tmp_path / "build", f"-Dgems_DIR={package}")

@@ -7,8 +7,10 @@ import gems
 from support import ARCH, DEVICE
 from support import tensors as t
 from support.compare import assert_equal
+from support.launches import on_each_gpu
 
 each = pytest.mark.parametrize
+pytestmark = on_each_gpu
 
 
 @pytest.fixture(autouse=True)

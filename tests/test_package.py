@@ -35,6 +35,7 @@ assert os.waitstatus_to_exitcode(os.wait()[1]) == 4
     python("-c", script)
 
 
+@pytest.mark.thorough  # CI runs it on the installed wheel
 def test_the_demo_runs_without_triton(no_triton):
     output = python(ROOT / "examples" / "lokr.py", path=no_triton).stdout
     assert "both gradients match" in output

@@ -1,6 +1,5 @@
 """Which kernels the plans choose, and gems.explain, which shows it."""
 
-import itertools
 import re
 
 import pytest
@@ -10,11 +9,12 @@ import gems
 from gems import _C
 from support import ARCH, DEVICE, ON_GPU
 from support import tensors as t
-from support.compare import assert_equal, exactly, with_gradients
-from support.launches import stand_in
+from support.compare import assert_equal
+from support.launches import on_each_gpu, stand_in
 from support.placings import unbacked
 
 ops = torch.ops.gems
+pytestmark = on_each_gpu
 
 
 def empty(*shape, dtype=t.bf16):
@@ -159,24 +159,6 @@ def test_the_routes_of_gathers_backward(shape, dim, index_shape, expected):
     grad, index = empty(*index_shape), empty(*index_shape, dtype=t.i64)
     lines = gems.explain("gather_backward", grad, empty(*shape), dim, index, False).splitlines()
     assert [re.search("fill|lines|elements", line)[0] for line in lines] == expected
-
-
-@pytest.mark.skipif(ON_GPU, reason="stands in for other GPUs")
-@pytest.mark.parametrize("arch", _C.archs())
-@pytest.mark.parametrize("dtype", [t.f16, t.f32])
-def test_every_architecture_has_a_plan(arch, dtype, launches):
-    for sizes, layout in itertools.product([(64, 72, 80), (37, 41, 43)], t.LAYOUTS):
-        rows, depth, columns = sizes
-        shapes = [(2, rows, columns), (2, rows, depth), (2, depth, columns)]
-        inputs = [layout(t.whole(*shape, dtype=dtype)) for shape in shapes]
-        assert_equal(ops.baddbmm(*inputs), exactly(torch.baddbmm, *inputs))
-        index = layout(t.indices(depth, rows, 9))
-        got, want = (
-            with_gradients(lambda x, f=f, i=index: f(x, 1, i), inputs[1][:1].unbind(), t.whole)
-            for f in (ops.gather, torch.gather)
-        )
-        assert_equal(got, want)
-    assert set(launches) <= set(_C.symbols(arch))
 
 
 def test_a_column_major_matrix_gets_its_own_kernel():

@@ -14,6 +14,7 @@ from gems import _C
 from support import ARCH, ON_GPU
 from support import tensors as t
 from support.compare import assert_equal, assert_exact
+from support.launches import multiprocessors_for
 from support.random_calls import Drawer
 from support.symbols import dtypes_of
 
@@ -136,10 +137,13 @@ def check(seed):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_random_calls(shard, pytestconfig, must_launch):
+def test_random_calls(shard, pytestconfig, launches):
     first, cases = pytestconfig.option.seed, pytestconfig.option.cases or CASES
+    if shard >= cases:
+        pytest.skip("fewer cases than shards")
     failures = []
     for seed in range(first + shard, first + cases, SHARDS):
+        launches.watch(ARCH, multiprocessors_for(seed))
         try:
             check(seed)
         except (AssertionError, RuntimeError) as error:
@@ -149,3 +153,4 @@ def test_random_calls(shard, pytestconfig, must_launch):
                 f"--seed {seed} --cases 1: {call.name} {tensors} {call.scalars}: {error}"
             )
     assert not failures, "\n".join(failures)
+    assert launches or cases < CASES  # a lone call may be empty, or cuBLAS's

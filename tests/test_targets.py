@@ -45,12 +45,11 @@ def test_each_gpu_gets_the_cubins_that_it_can_load(tmp_path):
 
 
 def test_a_gpu_or_a_driver_that_is_too_old(tmp_path):
-    assert (
-        "needs compute capability 8.0 or newer, and this GPU has 7.5" in reasons(tmp_path, [75])[0]
-    )
+    old, *served = reasons(tmp_path, [75, *_C.archs()], _C.min_driver())
+    assert "needs compute capability 8.0 or newer, and this GPU has 7.5" in old
+    assert served == [""] * len(_C.archs())
     for options in ((), ["-DBEFORE_CUDA_12"]):
         assert "update the driver" in reasons(tmp_path, [BUILT], 11080, options)[0]
-    assert reasons(tmp_path, _C.archs(), _C.min_driver()) == [""] * len(_C.archs())
 
 
 def test_occupancy_comes_from_the_driver(tmp_path):

@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.autograd import gradcheck, gradgradcheck
 
 from support import tensors as t
 from support.compare import assert_close
@@ -28,15 +27,6 @@ pytestmark = pytest.mark.usefixtures("must_launch")
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.compiler.reset()
-
-
-@each_op
-@pytest.mark.parametrize("dtype", [t.f64, t.c128])
-def test_gradcheck_in_both_modes_and_orders(name, dtype):
-    op = OURS[name]
-    options = {"fast_mode": True, "check_batched_grad": True}
-    assert gradcheck(op, leaves(name, dtype), check_forward_ad=True, **options)
-    assert gradgradcheck(op, leaves(name, dtype), check_fwd_over_rev=True, **options)
 
 
 @pytest.mark.parametrize(
@@ -177,9 +167,16 @@ def test_out_under_functionalization(name):
         torch.func.functionalize(into_a_view)(buffer.long(), *arguments)
 
 
-@each_op
-def test_compiled_autograd(name):
-    for grow in (0, 1):
+@pytest.mark.parametrize(
+    "name, sizes",
+    [
+        *((name, 1 + (name in ("kron", "baddbmm"))) for name in SHAPES),
+        *(pytest.param(name, 3, marks=pytest.mark.thorough) for name in SHAPES),
+    ],
+)
+def test_compiled_autograd(name, sizes):
+    """From the second size on the shapes are symbolic, which takes PyTorch seconds."""
+    for grow in range(sizes):
         arguments = leaves(name, grow=grow)
         wanted = [arguments[i] for i in differentiable(name)]
         want = torch.autograd.grad(THEIRS[name](*arguments).square().sum(), wanted)

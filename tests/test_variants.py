@@ -1,94 +1,161 @@
 """Every variant in the build is forced at the edges of its guards, into poisoned memory.
 
-Past an edge the plan must pass the variant over. If it does not, the launch runs and is checked:
-by the interpreter against the variant's hints, and on a GPU by its result or a misaligned access.
+Each is rehearsed past every edge, where whatever the plan launches must meet its own variant's
+assumptions. A GPU, or the interpreter with --thorough, also runs each at every edge. Otherwise the
+interpreter runs one of each fp16 and bf16 twin, and at the costlier edges one of each code path.
 """
 
-import functools
-import re
+import itertools
 
 import pytest
 import torch
-from torch.utils._pytree import tree_map
 
 from gems import _C
-from support import ARCH, placings
+from support import ARCH, ON_GPU, placings
 from support import tensors as t
 from support.compare import assert_equal
+from support.placed_calls import PlacedCall
+from support.placings import PAST_INT32, PAST_THE_LIMIT, UNDER_THE_LIMIT
 from support.symbols import for_kernel, precision_of
-from support.variant_calls import CALLS, expected, splits_its_depth
+from support.variant_calls import CALLS, splits_its_depth
+from support.variants import VARIANTS, by_code_path, in_turn, one_of_each_twin
 
 each = pytest.mark.parametrize
-each_variant = each("symbol", _C.symbols(ARCH))
+NATIVE = _C.symbols(ARCH)
+SYMBOLS = NATIVE if ON_GPU else _C.symbols()
+PATHS = by_code_path(SYMBOLS)
+GAPS = placings.unaligned, placings.half_aligned, placings.half_pitched, placings.pitched
+# The parameters that some of a kernel's variants take only without gaps.
+DENSE = {
+    "kron_flat": {"out", "addend"},
+    "kron_linear": {"out", "out_tokens", "out_groups", "bias"},
+    "mv": {"vector"},
+}
+ONLY_OWN_TENSORS = ("kron_backward_sum", "scatter_fill")  # these see scratch and new results
 
 
-def beside(call):
-    return lambda result: result.to(call.inputs[0].device)
+def each_variant(usually=SYMBOLS):
+    marks = {symbol: () if symbol in usually else pytest.mark.thorough for symbol in SYMBOLS}
+    return each("symbol", [pytest.param(symbol, marks=marks[symbol]) for symbol in SYMBOLS])
 
 
-def check(symbol, call, place, launches):
-    """False, with nothing run, where the variant does not take the call."""
-    inputs, want = [place(x) for x in call.inputs], functools.cache(lambda: expected(call))
-    _C.force(symbol, call.programs_per_sm)
+def widest_element(symbol):
+    return max(dtype.size for dtype in VARIANTS[symbol][1].dtypes.values())
 
-    def takes(**out):
-        return any(x.symbol == symbol for x in _C.rehearse(lambda: call.ours(*inputs, **out)))
 
-    if not call.has_out:
-        if taken := takes():
-            assert_equal(tree_map(beside(call), call.ours(*inputs)), want())
+@pytest.fixture
+def arch(request):
+    """The interpreter also runs the variants that only other GPUs have."""
+    symbol = request.node.callspec.params.get("symbol")
+    return ARCH if symbol is None or symbol in NATIVE else min(_C.archs())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def free_the_arena():
+    yield
+    placings.arena.cache_clear()
+    torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def calls(symbol, launches):
+    """Makes those that the variant takes."""
+
+    def make(home=placings.dense):
+        placed = (PlacedCall(symbol, x, launches, home) for x in for_kernel(symbol, CALLS)(symbol))
+        taken = [call for call in placed if call.rehearse({})]
+        assert taken
         return taken
-    for place_out in dict.fromkeys([place, place if place is placings.bare else placings.dense]):
-        poison = t.junk(*want().shape, dtype=want().dtype)
-        out = place_out(poison)
-        # Left unwritten, a result shows initcheck any element that is skipped. But that tool
-        # cannot see the copy engine's stores.
-        if place is placings.bare and not re.search("(tma|strips)(?!.*threads)", symbol):
-            out = torch.empty_like(out)
-        if takes(out=out):
-            call.ours(*inputs, out=out)
-            assert not launches.last_admitted, "the next kernel may start before `out` is written"
-            assert_equal(beside(call)(out), want())
-            if place_out not in (placings.bare, placings.far, placings.too_far):
-                assert_equal(t.storage(out), t.storage(place_out(want().contiguous())))
-            return True
-    return False
 
-
-def run(symbol, launches, *places):
-    """How many calls the variant took."""
     with precision_of(symbol):
-        calls = list(for_kernel(symbol, CALLS)(symbol))
-        return sum(check(symbol, call, place, launches) for place in places for call in calls)
+        yield make
 
 
-@each_variant
-def test_at_the_least_alignment(symbol, launches):
-    assert run(symbol, launches, placings.dense) and symbol in launches
+def run_placed(calls, place, done, again, together=True, guard_bands=True):
+    """Runs with each operand so placed that the variant allows, and adds their numbers to `done`.
+
+    One that is there already is placed only `again`.
+    """
+    for call in calls:
+        numbers = [i for i in range(len(call.operands)) if again or i not in done]
+        placed = ((i, place(call.operands[i])) for i in numbers)
+        numbers = [i for i, x in placed if x is not None and call.parameters_for(i, x)]
+        moved = together and {i: place(call.operands[i]) for i in numbers}
+        if moved and call.rehearse(moved):
+            call.run(moved, guard_bands)
+        else:
+            for i in numbers:
+                call.run({i: place(call.operands[i])}, guard_bands)
+        done.update(numbers)
+
+
+def movable(symbol, calls):
+    """The operands that the variant reads or writes where they lie, and need not have dense."""
+    kernel = VARIANTS[symbol][0].name
+    found = {
+        i
+        for call in calls
+        for i, x in enumerate(call.at_home)
+        if {name.split(".")[0] for name in call.parameters_for(i, x)} - DENSE.get(kernel, set())
+    }
+    assert bool(found) != (kernel in ONLY_OWN_TENSORS)
+    return found
+
+
+@each_variant(usually=one_of_each_twin(SYMBOLS))
+def test_at_the_least_alignment(symbol, calls, launches):
+    for call in calls():
+        call.run({})
     if "matmul" in symbol and splits_its_depth(symbol):
         assert launches[-1].startswith("gems_mv_sum")
 
 
-@pytest.mark.thorough
-@each_variant
-def test_with_gaps_and_just_past_its_alignment(symbol, launches):
-    places = placings.pitched, placings.half_pitched, placings.half_aligned, placings.unaligned
-    assert run(symbol, launches, *places) <= launches.count(symbol)
-
-
-@pytest.mark.thorough
 @pytest.mark.spacious
-@each_variant
-def test_on_both_sides_of_the_limit_of_32_bits(symbol, launches):
-    assert run(symbol, launches, placings.far, placings.too_far) <= launches.count(symbol)
+@each_variant()
+def test_guards_past_each_edge(symbol, calls):
+    """One operand at a time, so that no guard hides the want of another."""
+    places = [*GAPS, *(placings.stretched(PAST_THE_LIMIT, level, filled=False) for level in (0, 1))]
+    for call, place in itertools.product(calls(), places):
+        for number, x in enumerate(map(place, call.operands)):
+            if x is not None:
+                call.rehearse({number: x})
+
+
+@each_variant(usually=in_turn(PATHS))
+def test_with_gaps_and_off_its_alignment(symbol, calls, thorough):
+    """Each operand in the worst place that the variant takes, and if thorough in the others too."""
+    made, moved = calls(), set()
+    for place in GAPS:
+        run_placed(made, place, moved, again=thorough)
+    assert moved >= movable(symbol, made)
+
+
+@pytest.mark.spacious
+@each_variant(usually={max(group, key=widest_element) for group in PATHS})
+def test_at_the_widest_span(symbol, calls, thorough):
+    """For 32-bit offsets that is their limit, and for 64-bit ones more than an int32 holds."""
+    made = calls()
+
+    def run(span):
+        moved = {0: set(), 1: set()}
+        for level, done in moved.items():
+            place = placings.stretched(span, level)
+            run_placed(made, place, done, thorough, together=not ON_GPU, guard_bands=False)
+        return moved[0] | moved[1]
+
+    widest = run(PAST_INT32)  # even 32-bit variants take some: batches, descriptors and pieces
+    if VARIANTS[symbol][1].narrow:
+        widest = run(UNDER_THE_LIMIT)
+    assert widest >= movable(symbol, made)
 
 
 @pytest.mark.gpu
-@each_variant
-def test_for_a_sanitizer(symbol, launches, monkeypatch):
+@each_variant()
+def test_for_a_sanitizer(symbol, calls, monkeypatch):
     """`make sanitize` runs this. PyTorch's part is on the CPU, out of the sanitizer's way."""
     monkeypatch.setattr(t, "DEVICE", "cpu")
-    assert run(symbol, launches, placings.bare) and symbol in launches
+    for call in calls(placings.bare):
+        call.run({}, guard_bands=False)
 
 
 @each("parts", [5, 100, 300])

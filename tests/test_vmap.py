@@ -64,7 +64,7 @@ def test_values_from_one_launch(name, launches):
 
 
 @each_op
-@each("dtype", [t.f32, t.c128])
+@each("dtype", [pytest.param(t.f32, marks=pytest.mark.thorough), t.c128])
 def test_gradients_of_each_sample_and_of_all(name, dtype, must_launch):
     stacked = inputs(name, dtype, lead=[3])
 
@@ -104,10 +104,11 @@ def test_nested(name, must_launch):
 
 
 @each_op
-def test_compiled(name, launches):
+@each("dynamic", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_compiled(name, dynamic, launches):
     stacked = inputs(name, lead=[3])
     torch.compiler.reset()
-    compiled = torch.compile(vmap(OURS[name]), backend="aot_eager", fullgraph=True, dynamic=True)
+    compiled = torch.compile(vmap(OURS[name]), backend="aot_eager", fullgraph=True, dynamic=dynamic)
     want = step(lambda *x: looped(THEIRS[name], x, [0] * len(x)), name, stacked)
     assert_close(step(compiled, name, stacked), want)
     # Traced, a batch of kron's gradients is a product and a sum, for the compiler to fuse.

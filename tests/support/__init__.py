@@ -1,5 +1,7 @@
 """What the tests share."""
 
+import os
+
 import torch
 
 from aot.archs import serving
@@ -7,6 +9,8 @@ from gems import _C
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
+if not ON_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read as Triton is imported
 
 
 def _arch():

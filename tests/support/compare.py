@@ -9,9 +9,8 @@ from support.tensors import bf16, c64, c128, f16, f32, f64, normal
 TOLERANCE = {f16: 2e-3, bf16: 1.6e-2, f32: 2e-5, f64: 1e-12, c64: 2e-5, c128: 1e-12}
 
 
-ORACLES = {"kron": dense_kron, "outer": torch.outer, "mv": torch.mv}
-ORACLES |= {"bkron": compositions.bkron, "addkron": compositions.addkron}
-ORACLES |= {name: getattr(torch, name) for name in ("bmm", "baddbmm", "gather")}
+ORACLES = {"kron": dense_kron, "outer": torch.outer, "mv": torch.mv, "gather": torch.gather}
+ORACLES |= {name: getattr(compositions, name) for name in ("bkron", "addkron", "bmm", "baddbmm")}
 
 
 def exactly(function, *inputs, **kwargs):

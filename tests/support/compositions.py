@@ -1,4 +1,4 @@
-"""The operators that PyTorch lacks, by their definitions in those that it has."""
+"""Operators by their definitions in others, where PyTorch lacks them or cannot be their oracle."""
 
 import functools
 
@@ -28,6 +28,21 @@ def addkron(addend, a, b, beta=1, alpha=1):
     addend, a, b = (x.to(dtype).to(wide) for x in (addend, a, b))
     product = alpha * dense_kron(a, b)
     return (product + beta * addend if beta else product).to(dtype)
+
+
+def bmm(a, b):
+    """gems gives ATen the larger fp64 and complex products, so those are summed term by term."""
+    if a.itemsize <= 4:
+        return torch.bmm(a, b)
+    step = max(2**24 // max(a.shape[:2].numel() * b.shape[2], 1), 1)
+    slabs = zip(a.split(step, 2), b.split(step, 1), strict=True)
+    return sum((left[..., None] * right[:, None]).sum(2) for left, right in slabs)
+
+
+def baddbmm(bias, a, b, beta=1, alpha=1):
+    if a.itemsize <= 4:
+        return torch.baddbmm(bias, a, b, beta=beta, alpha=alpha)
+    return beta * bias + alpha * bmm(a, b)
 
 
 def kron_linear(x, factors, bias=None):

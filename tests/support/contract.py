@@ -9,6 +9,7 @@ import torch
 from support import DEVICE, ON_GPU
 from support import tensors as t
 from support.compare import ORACLES, assert_close, assert_equal, assert_exact, with_gradients
+from support.pairwise import each_pair
 from support.tensors import bf16, c64, c128, changed, f16, f32, f64, i8, i16, i32, i64, u8
 
 each = pytest.mark.parametrize
@@ -74,10 +75,10 @@ class Contract:
             self.check_values(inputs)
             assert_equal(inputs, before)
 
-    @each("dtype", [f32, f16])
     @each("layout", t.LAYOUTS)
-    def test_every_layout(self, layout, dtype):
-        for shapes, which in itertools.product((self.odd, self.aligned), (*self.operands, "all")):
+    def test_every_layout(self, layout, combinations):
+        choices = (f32, f16), (self.odd, self.aligned), (*self.operands, "all")
+        for dtype, shapes, which in combinations(*choices):
             self.check_values(changed(self.inputs(shapes, dtype), which, layout))
 
     def test_conj_and_neg_views(self, data):
@@ -186,11 +187,13 @@ class Contract:
         for shapes in (self.odd, self.aligned):
             self.check_gradients(self.inputs(shapes, dtype, make), make)
 
-    @each("layout", t.LAYOUTS)
-    def test_gradients_in_every_layout(self, layout):
-        for shapes in (self.odd, self.aligned):
-            self.check_gradients(self.inputs(shapes), layout=layout)
-            self.check_gradients(changed(self.inputs(shapes), "all", layout))
+    @each_pair(layout=t.LAYOUTS, shapes=["odd", "aligned"], of=["gradient", "inputs"])
+    def test_gradients_in_every_layout(self, layout, shapes, of):
+        inputs = self.inputs(getattr(self, shapes))
+        if of == "inputs":
+            self.check_gradients(changed(inputs, "all", layout))
+        else:
+            self.check_gradients(inputs, layout=layout)
 
     def test_gradient_of_a_sum_for_one_input(self, data):
         inputs = [t.sliced(x) for x in self.inputs()]

@@ -178,4 +178,5 @@ def run(rank, job, store):
 
 
 if __name__ == "__main__":
-    torch.multiprocessing.spawn(run, sys.argv[1:], RANKS)
+    start = "spawn" if DEVICE == "cuda" else "fork"  # which spares the ranks seconds of imports
+    torch.multiprocessing.start_processes(run, sys.argv[1:], RANKS, start_method=start)

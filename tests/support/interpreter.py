@@ -8,27 +8,19 @@ programmatic dependent launch.
 import ctypes
 import dataclasses
 import itertools
-import os
 import threading
 import types
-
-os.environ["TRITON_INTERPRET"] = "1"  # read when a function is decorated
 
 import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from aot.declaration import DEPENDENT_LAUNCH, NARROW_LIMIT, declared_kernels
-from aot.parameters import DESCRIPTOR_RANK, MAX_DIMS, POINTER_WORDS, WORDS_PER_DIM
+from aot.declaration import DEPENDENT_LAUNCH
+from aot.parameters import DESCRIPTOR_RANK, POINTER_WORDS
 from gems_kernels.common import stream, table
-from support import hints
+from support import hints, replay
+from support.variants import VARIANTS, check_assumptions, leaves_of
 
-VARIANTS = {
-    kernel.symbol(variant): (kernel, variant)
-    for kernels in declared_kernels().values()
-    for kernel in kernels
-    for variant in kernel.variants
-}
 INTEGERS = {"i32": np.int32, "i64": np.int64, "u64": np.uint64}
 
 builder = interpreter.interpreter_builder
@@ -71,6 +63,16 @@ def install_checks():
     advance, atomic = builder.create_addptr, builder.create_atomic_rmw
     transpose = builder.create_trans
 
+    def keeping_base(spread):
+        def method(*arguments):
+            result = spread(*arguments)
+            (source,) = (x for x in arguments if isinstance(x, interpreter.TensorHandle))
+            if "base" in source.attr:
+                result.set_attr("base", source.attr["base"])
+            return result
+
+        return method
+
     def remember_base(pointers, offsets):
         result = advance(pointers, offsets)
         result.set_attr("base", pointers.attr.get("base", int(pointers.data.flat[0])))
@@ -99,6 +101,8 @@ def install_checks():
     builder.options = dataclasses.replace(builder.options, debug=True, sanitize_overflow=False)
     builder.create_assert, builder.create_atomic_rmw = device_assert, checked_atomic
     builder.create_addptr, builder.create_trans = remember_base, remember_facts
+    builder.create_splat = keeping_base(builder.create_splat)
+    builder.create_broadcast = keeping_base(builder.create_broadcast)
     builder.create_masked_load, builder.create_masked_store = checked_load, checked_store
 
 
@@ -172,26 +176,6 @@ def patch_language_once():
     interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
 
 
-def remember_types():
-    """A third of the interpreter's time goes to describing the same few types again and again."""
-    blocks, initialise, to_numpy = {}, tl.block_type.__init__, interpreter._get_np_dtype
-    scalars = {}
-
-    def initialise_once(self, element, shape):
-        key = (element.name, *map(int, shape))
-        if key not in blocks:
-            initialise(self, element, shape)
-            blocks[key] = dict(vars(self))
-        vars(self).update(blocks[key])
-
-    def to_numpy_once(dtype):
-        if dtype.name not in scalars:
-            scalars[dtype.name] = to_numpy(dtype)
-        return scalars[dtype.name]
-
-    tl.block_type.__init__, interpreter._get_np_dtype = initialise_once, to_numpy_once
-
-
 def type_loop_counters():
     """As the compiler does, where the interpreter would count in Python's integers."""
 
@@ -207,24 +191,8 @@ stand_in_for_the_table()
 stand_in_for_the_stream()
 patch_language_once()
 hints.install()
-remember_types()
 type_loop_counters()
-
-
-def check_hints(kernel, variant, words):
-    for leaf in kernel.leaves(variant):
-        value = words[leaf.word]
-        assert value == variant.equal.get(leaf.name, value), leaf.name
-        assert value % variant.multiples.get(leaf.name, 1) == 0, leaf.name
-        if leaf.dtype:
-            assert value % leaf.dtype.size == 0, leaf.name
-            assert not leaf.span or words[leaf.span[1]] < NARROW_LIMIT, leaf.name
-        elif leaf.type in ("i32", "i64"):
-            assert 0 <= value < (NARROW_LIMIT if leaf.type == "i32" else 2**63), leaf.name
-    for parameter in kernel.parameters:
-        if parameter.kind == "Dims":
-            dims = words[parameter.word :][: MAX_DIMS * WORDS_PER_DIM]
-            assert not any(dims[variant.ranks[parameter.name] * WORDS_PER_DIM :]), parameter.name
+replay.install()
 
 
 def typed(type_name, word):
@@ -256,8 +224,8 @@ def argument(leaf, variant, words):
 def run(launch):
     """Whether it admitted the stream's next kernel early."""
     kernel, variant = VARIANTS[launch.symbol]
-    words, leaves = launch.words, list(kernel.leaves(variant))
-    check_hints(kernel, variant, words)
+    words, leaves = launch.words, leaves_of(launch.symbol)
+    check_assumptions(launch)
     arguments = kernel.nest({leaf.path: argument(leaf, variant, words) for leaf in leaves})
     arguments |= variant.constants
     arguments[DEPENDENT_LAUNCH] = True

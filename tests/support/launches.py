@@ -1,5 +1,7 @@
 """The hook that records launches and, where there is no GPU, runs them."""
 
+import pytest
+
 from aot.archs import SHARED_MEMORY
 from gems import _C
 from support import ARCH, ON_GPU
@@ -7,14 +9,10 @@ from support import ARCH, ON_GPU
 if not ON_GPU:
     from support import interpreter
 
-# Few, so that plans split their loops at sizes that the interpreter can afford.
-EMULATED_MULTIPROCESSORS = 2
-
-
-class Launches(list):
-    """The symbol of each launch."""
-
-    last_admitted = False  # whether the last let the next kernel start early; unknown on a GPU
+# With few, plans take their large tiles at sizes that the interpreter can afford. With an H200's
+# they take smaller ones, and split their loops further.
+MULTIPROCESSORS = (2, 132)
+on_each_gpu = pytest.mark.parametrize("multiprocessors", [None] if ON_GPU else MULTIPROCESSORS)
 
 
 def stand_in(hook, multiprocessors, arch):
@@ -23,14 +21,28 @@ def stand_in(hook, multiprocessors, arch):
     _C.set_hook(hook, multiprocessors, arch, SHARED_MEMORY[arch], warps, programs)
 
 
-def watch(arch=ARCH):
+class Launches(list):
+    """The symbol of each launch."""
+
+    last_admitted = False  # whether the last let the next kernel start early; unknown on a GPU
+
+    def watch(self, arch, multiprocessors):
+        """A real GPU keeps its own plans."""
+
+        def hook(launch):
+            self.append(launch.symbol)
+            if not ON_GPU:
+                self.last_admitted = interpreter.run(launch)
+
+        stand_in(hook, 0 if ON_GPU else multiprocessors, arch)
+
+
+def multiprocessors_for(seed):
+    return MULTIPROCESSORS[seed % len(MULTIPROCESSORS)]
+
+
+def watch(arch=ARCH, multiprocessors=MULTIPROCESSORS[0]):
     """A list that gets each launch from now on."""
     launches = Launches()
-
-    def hook(launch):
-        launches.append(launch.symbol)
-        if not ON_GPU:
-            launches.last_admitted = interpreter.run(launch)
-
-    stand_in(hook, 0 if ON_GPU else EMULATED_MULTIPROCESSORS, arch)
+    launches.watch(arch, multiprocessors)
     return launches

@@ -14,6 +14,13 @@ from support import tensors as t
 
 LINE_BYTES = 128
 MAP_NORESERVE = 0x4000
+# Spans, in elements. The margin covers the rounding of a stride to whole vectors.
+MARGIN = 2**20
+UNDER_THE_LIMIT, PAST_THE_LIMIT, PAST_INT32 = (
+    NARROW_LIMIT - 1,
+    NARROW_LIMIT + MARGIN,
+    2**31 + MARGIN,
+)
 
 
 def unbacked(count, dtype):
@@ -22,16 +29,15 @@ def unbacked(count, dtype):
     return torch.frombuffer(mmap.mmap(-1, count * dtype.itemsize, flags), dtype=dtype)
 
 
+def stored_part(x):
+    """Without its repetitions, and its dimensions from the outermost."""
+    stored = x[tuple(slice(None if step else 1) for step in x.stride())]
+    return stored, sorted(range(x.dim()), key=lambda d: (x.stride(d) > 0, -x.stride(d)))
+
+
 def placing(function):
-    """`function` places the stored elements, given their dimensions from the outermost."""
-
-    @functools.wraps(function)
-    def place(x):
-        stored = x[tuple(slice(None if step else 1) for step in x.stride())]
-        order = sorted(range(x.dim()), key=lambda d: (x.stride(d) > 0, -x.stride(d)))
-        return function(stored, order).expand(x.shape)
-
-    return place
+    """`function` takes what `stored_part` gives."""
+    return functools.wraps(function)(lambda x: function(*stored_part(x)).expand(x.shape))
 
 
 def off_a_line(x, order, start_bytes, pad_bytes):
@@ -72,24 +78,32 @@ def bare(x, order):
     return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x).to(DEVICE)
 
 
-def stretched(x, order, span):
-    """With its outermost slices as far apart as fits the span. A vector is left as it is."""
-    outermost, *inner = [d for d in order if x.shape[d] > 1] or [0]
-    if not inner or span * x.itemsize > 2**33 + 2**20:
-        return off_a_line(x, order, 16, 0)
-    strides = list(torch.empty_permuted(x.shape, order, device="meta").stride())
-    strides[outermost] = (span - strides[outermost]) // (x.shape[outermost] - 1) // 16 * 16
-    memory = x.new_empty(span) if ON_GPU else unbacked(span, x.dtype)
-    return memory.as_strided(x.shape, strides).copy_(x)
+@functools.cache
+def arena():
+    """On a GPU every stretched tensor lies here, and so only one may be in use at a time."""
+    torch.cuda.empty_cache()
+    return torch.empty(PAST_INT32 * t.c128.itemsize, dtype=torch.uint8, device=DEVICE)
 
 
-@placing
-def far(x, order):
-    """As spread out as 32-bit indices allow."""
-    return stretched(x, order, NARROW_LIMIT - 1)
+def stretched(span, level, filled=True):
+    """A placing with the slices of one dimension as far apart as fits the span.
 
+    At level 0 that is the outermost. At level 1 it is the next, such as the rows of a batch of
+    matrices, whose 32-bit offsets start again with each matrix. For a tensor with no such
+    dimension the placing gives None. A rehearsal needs no values, and may do without.
+    """
 
-@placing
-def too_far(x, order):
-    """Its last offsets do not fit an int32."""
-    return stretched(x, order, 2**31 + 2**18)
+    def place(x):
+        stored, order = stored_part(x)
+        dims = [d for d in order if stored.shape[d] > 1]
+        if len(dims) < (1, 3)[level]:
+            return None
+        dim = dims[level]
+        order = [dim, *(d for d in order if d != dim)]
+        strides = list(torch.empty_permuted(stored.shape, order, device="meta").stride())
+        strides[dim] = (span - strides[dim]) // (stored.shape[dim] - 1) // 16 * 16
+        memory = arena().view(x.dtype) if ON_GPU else unbacked(span, x.dtype)
+        room = memory.as_strided(stored.shape, strides)
+        return (room.copy_(stored) if filled else room).expand(x.shape)
+
+    return place

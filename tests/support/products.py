@@ -27,7 +27,7 @@ class BatchedProductContract(Contract):
 
     @pytest.fixture
     def must_launch(self, launches):
-        """But for the wide dtypes, whose larger products are cuBLAS's."""
+        """But for the wide dtypes, whose larger products are cuBLAS's. Their oracle's are not."""
         yield
         assert launches or self.reaches_cublas
 
@@ -142,6 +142,19 @@ class BatchedProductContract(Contract):
         assert len(launches) == 3
         assert got[1].mT.is_contiguous()
         assert_close(got, torch.autograd.grad(self.oracle(*inputs), inputs[-2:], grad))
+
+    @each("sizes", [(5, 3, 4, 2), (2, 1, 70, 33), (2, 33, 70, 1)])
+    def test_wide_dtypes_on_our_own_kernels(self, sizes, combinations, launches):
+        """At the other tests' sizes they are cuBLAS's. The low bits need the dtype's precision."""
+        views = t.embedded, t.transposed, t.sliced, t.conj, t.neg
+        for dtype, view, data in combinations((f64, c64, c128), views, self.operands):
+            low = 2.0**-12 if dtype == c64 else 2.0**-40
+            inputs = self.sized(sizes, dtype)
+            inputs[data] = view(inputs[data] + low * t.whole(*inputs[data].shape, dtype=dtype))
+            launches.clear()
+            self.check_values(inputs, assert_equal)
+            assert launches
+            self.check_gradients(inputs, t.whole, check=assert_equal)
 
     @each("dtype", [f64, c64, c128])
     def test_only_larger_wide_matrices_go_to_cublas(self, dtype):

@@ -171,10 +171,11 @@ class Drawer:
         return (batches, rows, columns), [(batches, rows, depth), (batches, depth, columns)]
 
     def bmm(self):
-        return Call("bmm", ops.bmm, torch.bmm, [self.tensor(*x) for x in self.batches()[1]], {})
+        inputs = [self.tensor(*shape) for shape in self.batches()[1]]
+        return Call("bmm", ops.bmm, compositions.bmm, inputs, {})
 
     def baddbmm(self):
-        return self.sum("baddbmm", torch.bmm, *self.batches(), [self.dtype] * 3)
+        return self.sum("baddbmm", compositions.bmm, *self.batches(), [self.dtype] * 3)
 
     def gather(self):
         rank = self.random.choice([1, 2, 2, 3, 4])

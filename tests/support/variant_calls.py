@@ -43,7 +43,7 @@ def gradients_of(function, inputs, grad):
 
 
 def kron_shapes(symbol):
-    shapes = [((9, 8), (5, 48)), ((35, 3), (7, 5))]
+    shapes = [((11, 8), (5, 48)), ((35, 3), (7, 5))]
     if "rank4" in symbol:
         shapes.append(((2, 3, 2, 3), (3, 2, 2, 16)))
     if re.search("rank6|general", symbol):
@@ -125,7 +125,7 @@ def kron_linear_backward(symbol):
 def mv(symbol):
     dtype, _ = dtypes_of(symbol)
     sizes = [(24, 1040), (37, 301), *on_gpu((1032, 520), (71, 9001))]
-    for rows, columns in [(1, 20_000)] if "sum" in symbol else sizes:
+    for rows, columns in [(3, 20_000)] if "sum" in symbol else sizes:
         matrix, vector = t.whole(rows, columns, dtype=dtype), t.whole(columns, dtype=dtype)
         inputs = by_columns(matrix) if "columns" in symbol else matrix, vector
         for programs_per_sm in (1, MANY):
