@@ -2,6 +2,7 @@
 # is and install nothing: it needs torch, Triton and the packages in requirements-dev.txt.
 TORCH ?= 2.11.0
 VENV ?= .venv
+INSTALLER = $(VENV)/bin/python -m pip install
 ifndef PYTHON
 PYTHON := $(VENV)/bin/python
 SETUP := $(VENV)/ready-torch$(TORCH)
@@ -29,13 +30,14 @@ test-ampere: $(SETUP)
 	GEMS_ARCHS=8.0 _GEMS_AMPERE_ON_HOPPER=ON $(PYTHON) setup.py --quiet build --build-lib build/ampere
 	PYTHONPATH=$(CURDIR)/build/ampere $(PYTHON) $(PYTEST) $(KERNEL_TESTS:%=tests/test_%.py) $(ARGS)
 
-# Every variant under compute-sanitizer. The caching allocator would hide the ends of tensors.
+# Every variant under compute-sanitizer. The caching allocator would hide the ends of tensors,
+# and with eight workers the sanitizer hangs as they start.
 TOOLS ?= memcheck racecheck initcheck
 sanitize: export PYTORCH_NO_CUDA_MEMORY_CACHING = 1
 sanitize: build
 	for tool in $(TOOLS); do \
 	  $(WITH_GEMS) compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
-	    $(PYTHON) $(PYTEST) tests/test_variants.py -k sanitizer $(ARGS) || exit; \
+	    $(PYTHON) $(PYTEST) --maxprocesses 3 tests/test_variants.py -k sanitizer $(ARGS) || exit; \
 	done
 
 mutants: $(SETUP)
@@ -91,6 +93,6 @@ CLANG_FORMAT = $(SCRIPTS)/clang-format
 
 $(VENV)/ready-torch%: requirements-dev.txt
 	python3 -m venv $(VENV)
-	$(VENV)/bin/python -m pip install torch==$* triton --requirement requirements-dev.txt
+	$(INSTALLER) torch==$* triton --requirement requirements-dev.txt
 	rm -f $(VENV)/ready-*
 	touch $@
