@@ -37,7 +37,7 @@ if("$ENV{_GEMS_AMPERE_ON_HOPPER}")  # for `make test-ampere`
   list(APPEND aot_options --host 90)
 endif()
 add_custom_command(
-  OUTPUT ${generated_sources}
+  OUTPUT ${generated_sources} "${generated}/variants.json"
   COMMAND "${CMAKE_COMMAND}" -E env "PYTHONPATH=${triton_path}"
           "${Python_EXECUTABLE}" -m aot ${aot_options}
   DEPENDS ${triton_sources} "${triton_root}/__init__.py"
@@ -46,7 +46,8 @@ add_custom_command(
   USES_TERMINAL VERBATIM)
 
 # libgems.so: the product. It links neither Python nor CUDA.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/ops/*.cpp csrc/dispatch/*.cpp csrc/runtime/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+  csrc/control/*.cpp csrc/ops/*.cpp csrc/dispatch/*.cpp csrc/runtime/*.cpp)
 add_library(gems SHARED ${sources} ${generated_sources})
 configure_file(cmake/version.h.in include/gems/version.h @ONLY)
 target_include_directories(gems
@@ -91,4 +92,5 @@ set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 file(CONFIGURE OUTPUT _build.py CONTENT
   "VERSION = \"${PROJECT_VERSION}\"\nTORCH_VERSION = \"${torch_version}\"\n")
 install(TARGETS _C LIBRARY DESTINATION .)
+install(FILES "${generated}/variants.json" DESTINATION lib)
 install(FILES "${PROJECT_BINARY_DIR}/_build.py" DESTINATION .)

@@ -14,7 +14,7 @@ CXX_SOURCES := $(shell find benchmarks csrc examples tests -name '*.cpp' -o -nam
 
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test test-ampere sanitize mutants build wheel bench figures scaling cold-start call-cost survey sweep lint format clean
+.PHONY: demo test test-ampere sanitize mutants tutorial build wheel bench figures scaling cold-start call-cost survey sweep lint format clean
 
 demo: build
 	$(RUN) examples/lokr.py
@@ -25,7 +25,8 @@ test: build
 	$(RUN) $(PYTEST) $(ARGS)
 
 # On Hopper: the kernels' tests, with Ampere's plans and its PTX assembled for this GPU.
-KERNEL_TESTS := kron bkron addkron kron_linear outer mv bmm baddbmm gather gather_bounds variants pieces properties plans streams ordering vmap
+OPERATORS := $(basename $(notdir $(wildcard python/gems/_ops/[a-z]*.py)))
+KERNEL_TESTS := $(OPERATORS) gather_bounds variants pieces properties plans streams ordering vmap
 test-ampere: $(SETUP)
 	GEMS_ARCHS=8.0 _GEMS_AMPERE_ON_HOPPER=ON $(PYTHON) setup.py --quiet build --build-lib build/ampere
 	PYTHONPATH=$(CURDIR)/build/ampere $(PYTHON) $(PYTEST) $(KERNEL_TESTS:%=tests/test_%.py) $(ARGS)
@@ -42,6 +43,9 @@ sanitize: build
 
 mutants: $(SETUP)
 	$(PYTHON) tests/mutants.py
+
+tutorial: $(SETUP)
+	$(PYTHON) tests/tutorial.py
 
 build: $(SETUP)
 	$(PYTHON) setup.py --quiet build_ext --inplace
@@ -76,6 +80,7 @@ sweep: build
 lint: $(SETUP)
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
+	$(PYTHON) tools/list_functions.py
 	$(PYTHON) -m mypy
 	$(CLANG_FORMAT) --dry-run --Werror $(CXX_SOURCES)
 
@@ -86,7 +91,8 @@ format: $(SETUP)
 
 clean:
 	rm -rf build dist python/*.egg-info
-	rm -rf python/gems/_C.*.so python/gems/_build.py python/gems/include python/gems/lib
+	rm -rf python/gems/_C.*.so python/gems/_build.py python/gems/_functions.py
+	rm -rf python/gems/include python/gems/lib
 
 SCRIPTS = "$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))')"
 CLANG_FORMAT = $(SCRIPTS)/clang-format

@@ -16,6 +16,7 @@ from setuptools.command.build_ext import build_ext
 ROOT = Path(__file__).parent.resolve()
 sys.path.insert(0, str(ROOT / "tools"))
 
+import list_functions  # noqa: E402
 from find_torch import OLDEST, find_torch, require_torch  # noqa: E402
 
 
@@ -49,6 +50,7 @@ class CMakeBuild(build_ext):
         ):
             if subprocess.run(command, check=False).returncode:
                 sys.exit("gems: the build failed; the cause is above")
+        list_functions.write(package)
 
 
 def release() -> str:

@@ -57,12 +57,12 @@ class _Drawer:
 
     def bmm(self) -> Row:
         batches = self._count(1, self._random.choice([64, 512, 16384]))
-        rows, depth, columns = (self._size(self._random.choice([2, 32]), 8192) for _ in "mkn")
+        rows, size_k, columns = (self._size(self._random.choice([2, 32]), 8192) for _ in "mkn")
         rows, columns = self._random.choices(
             [(rows, columns), (1, columns), (rows, 1)], [14, 1, 1]
         )[0]
-        a = self._operand(batches, rows, depth, by_columns=0.3)
-        return Row("bmm", "", (a, self._operand(batches, depth, columns, by_columns=0.5)))
+        a = self._operand(batches, rows, size_k, by_columns=0.3)
+        return Row("bmm", "", (a, self._operand(batches, size_k, columns, by_columns=0.5)))
 
     def baddbmm(self) -> Row:
         a, b = self.bmm().inputs

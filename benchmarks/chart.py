@@ -21,13 +21,13 @@ def _bar(x: float, y: float, length: float, colour: str) -> str:
 
 
 def _panel(run: report.Run, backward: bool, scale: float) -> Iterator[str]:
-    left, bottom = LEFT + backward * (PANEL + GUTTER), TOP + ROW * len(report.OPERATORS)
+    left, bottom = LEFT + backward * (PANEL + GUTTER), TOP + ROW * len(run.operators)
     yield _text(left, TOP - 12, "With backward" if backward else "Forward", 'font-weight="bold"')
     yield f'<path d="M{left + scale:.0f} {TOP - 4}V{bottom}" stroke="#ccc"/>'
     yield _text(left + scale, bottom + 14, "eager", 'text-anchor="middle" fill="#666"')
     for op, group in report.by_operator(run.counted, backward).items():
         for place, (name, (_, colour)) in enumerate(BARS.items()):
-            y = TOP + ROW * report.OPERATORS.index(op) + place * (BAR + 1)
+            y = TOP + ROW * run.operators.index(op) + place * (BAR + 1)
             speed_up = report.mean_speed_up(group, name)
             yield _bar(left, y, speed_up * scale, colour)
             x = left + max(speed_up, 1) * scale + 4
@@ -37,7 +37,7 @@ def _panel(run: report.Run, backward: bool, scale: float) -> Iterator[str]:
 def draw(run: report.Run) -> str:
     groups = [x for back in (False, True) for x in report.by_operator(run.counted, back).values()]
     scale = LONGEST_BAR / max(report.mean_speed_up(x, name) for x in groups for name in BARS)
-    width, height = LEFT + 2 * PANEL + GUTTER, TOP + ROW * len(report.OPERATORS) + 24
+    width, height = LEFT + 2 * PANEL + GUTTER, TOP + ROW * len(run.operators) + 24
     title = f"Speed-up in device time over torch eager ({run.gpu}, geometric mean)"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}"'
@@ -48,7 +48,7 @@ def draw(run: report.Run) -> str:
     for place, (label, colour) in enumerate(BARS.values()):
         x = width - 185 + 70 * place
         parts += _bar(x, 15, BAR, colour), _text(x + BAR + 4, 26, label)
-    for place, op in enumerate(report.OPERATORS):
+    for place, op in enumerate(run.operators):
         parts.append(_text(LEFT - 8, TOP + ROW * place + BAR + 4, op, 'text-anchor="end"'))
     parts += *_panel(run, False, scale), *_panel(run, True, scale), "</svg>\n"
     return "\n".join(parts)

@@ -76,7 +76,7 @@ def _sections(run: Run, drawn: Run) -> Iterator[str]:
 
     yield "## Rows\n\nWall time and extra memory are given as gems / eager / `torch.compile`."
     header = "Row | Device µs: gems | eager | `torch.compile` | Of the limit | Wall µs | Extra MiB"
-    yield from (_table(f"### {op}", "", header, _times(run, op)) for op in report.OPERATORS)
+    yield from (_table(f"### {op}", "", header, _times(run, op)) for op in run.operators)
     tiny = [x for x in run.results if x.name == "host-cost" and not x.backward]
     yield _table(
         "## Host cost",

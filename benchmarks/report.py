@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 CONTENDERS = ("gems", "eager", "compile")
-OPERATORS = ("kron", "outer", "mv", "bmm", "baddbmm", "gather", "kron_linear", "addkron_", "bkron")
+# The order in which operators are shown. Any others follow them.
+FIRST = ("kron", "outer", "mv", "bmm", "baddbmm", "gather", "kron_linear", "addkron_", "bkron")
 LONG_US = 20
 
 
@@ -81,17 +82,23 @@ class Run:
         return Run(**fields, results=[Measurement(**row) for row in found["rows"]])
 
     @property
+    def operators(self) -> list[str]:
+        return _operators(self.results)
+
+    @property
     def counted(self) -> list[Measurement]:
         """The rows that means are taken of: the listed ones, or all where they were drawn."""
         return [x for x in self.results if x.listed or self.seed is not None]
 
 
+def _operators(results: Sequence[Measurement]) -> list[str]:
+    found = [result.op for result in results]
+    return [op for op in dict.fromkeys([*FIRST, *found]) if op in found]
+
+
 def by_operator(results: Iterable[Measurement], backward: bool) -> dict[str, list[Measurement]]:
-    groups: dict[str, list[Measurement]] = {op: [] for op in OPERATORS}
-    for result in results:
-        if result.backward == backward:
-            groups[result.op].append(result)
-    return {op: group for op, group in groups.items() if group}
+    chosen = [result for result in results if result.backward == backward]
+    return {op: [x for x in chosen if x.op == op] for op in _operators(chosen)}
 
 
 def mean_speed_up(group: Sequence[Measurement], contender: str = "gems") -> float:

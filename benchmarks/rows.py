@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-import gems  # noqa: F401 (registers the operators)
 from benchmarks.compositions import COMPOSITIONS
+from gems._calls import OPERATORS
 
 Function = Callable[..., torch.Tensor]
 
@@ -126,8 +126,9 @@ class Row:
 
     @property
     def rivals(self) -> list[Function]:
-        """PyTorch's operator, or else the ways to compose one."""
-        return [self._bound(x) for x in COMPOSITIONS.get(self.op) or [getattr(torch, self.op)]]
+        """The ways to compose the operator, or else PyTorch's own, or else its reference."""
+        own = getattr(torch, self.op, OPERATORS[self.op].reference)
+        return [self._bound(x) for x in COMPOSITIONS.get(self.op, [own])]
 
     @property
     def eager(self) -> Function:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import itertools
 from dataclasses import replace
 
 import torch
@@ -14,19 +16,18 @@ TIMES = 10
 
 
 def enlarged(row: Row) -> Row:
-    """With a first dimension ten times as long, in each operand whose first is the result's."""
-    if row.op == "gather":
-        grown = [0, 1] if row.kwargs["dim"] else [1]
-    elif row.op in ("bmm", "baddbmm", "bkron"):
-        batch = row.result.shape[0]
-        grown = [i for i, x in enumerate(row.inputs) if len(x.shape) == 3 and x.shape[0] == batch]
-    else:
-        grown = [0, 1] if row.op == "addkron_" else [0]
-    inputs = tuple(
-        x.resized((TIMES * x.shape[0], *x.shape[1:])) if i in grown else x
-        for i, x in enumerate(row.inputs)
-    )
-    return replace(row, inputs=inputs)
+    """With ten times the result, from a longer first dimension in as few operands as will do."""
+    numbers = [i for i, x in enumerate(row.inputs) if x.shape]
+    for count in range(1, len(numbers) + 1):
+        for grown in itertools.combinations(numbers, count):
+            inputs = tuple(
+                x.resized((TIMES * x.shape[0], *x.shape[1:])) if i in grown else x
+                for i, x in enumerate(row.inputs)
+            )
+            with contextlib.suppress(RuntimeError):  # the shapes no longer agree
+                if (larger := replace(row, inputs=inputs)).result.bytes == TIMES * row.result.bytes:
+                    return larger
+    raise ValueError(f"{row} does not grow with its operands' first dimensions")
 
 
 def costs(row: Row, timer: timing.DeviceTimer) -> tuple[float, int]:

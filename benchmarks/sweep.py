@@ -15,6 +15,7 @@ import torch
 from benchmarks import timing, workloads
 from benchmarks.rows import Row
 from gems import _C
+from gems._variants import variants
 
 # A variant this many times slower than the best so far is not tried with other splits.
 HOPELESS = 3
@@ -41,7 +42,7 @@ def forced(symbol: str, programs_per_sm: int = 0) -> Iterator[None]:
 def backward_steps(
     row: Row, inputs: Sequence[torch.Tensor], grad: torch.Tensor
 ) -> dict[str, timing.Call]:
-    """The calls of a backward pass, by name. mv's and bkron's are operators that have rows."""
+    """The calls of a backward pass, by name. Other operators' are left to the rows of those."""
     ops = torch.ops.gems
     a, b = inputs[-2:]
     if row.op in ("kron", "outer"):
@@ -52,7 +53,7 @@ def backward_steps(
     if row.op == "kron_linear":
         wanted = list(range(1, len(inputs)))
         return {"backward": partial(ops._kron_linear_backward, grad, inputs[0], inputs[1:], wanted)}
-    if row.op in ("mv", "bkron"):
+    if row.op not in ("bmm", "baddbmm", "addkron_"):
         return {}
     # A column-major operand's gradient is computed as its transpose.
     first = (b, grad.mT) if a.stride(1) == 1 else (grad, b.mT)
@@ -77,7 +78,7 @@ def jobs(row: Row) -> dict[str, list[timing.Call]]:
 
 def _is_hopeless(symbol: str, planned_us: float) -> bool:
     """A lane for each element of a large product would take seconds."""
-    return "matmul_tiny" in symbol and planned_us > LONG_US
+    return variants()[symbol].kernel == "matmul_tiny" and planned_us > LONG_US
 
 
 def sweep(

@@ -3,12 +3,11 @@ the tests that CI runs to catch it. Run it with `make mutants`.
 """
 
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from project_copy import ROOT, refresh
+
 COPY = ROOT / "build" / "mutants"
 KERNELS = "triton_src/gems_kernels"
 
@@ -18,16 +17,16 @@ MUTANTS = [
      "inside = (i < x_count) & (j < y_count)", "inside = (i < x_count) & (j <= y_count)",
      "kron_tiled"),
     ("a load's mask", f"{KERNELS}/common/stacks.py",
-     "(lanes < width - start)", "(lanes < width)", "kron_linear"),
+     "< frame.width - start)", "< frame.width)", "kron_linear"),
     ("a stride in a kernel", f"{KERNELS}/mv.py",
      "+ k * vector_stride", "+ k", "test_mv"),
-    ("a stride in a plan", "csrc/ops/kron/plan_forward.cpp",
+    ("a stride in a plan", "csrc/ops/kron/plan_product.cpp",
      "steps * outermost.factor_strides[y]", "outermost.factor_strides[y]", "kron_flat or bkron"),
     ("the guard on alignment", "triton_src/aot/codegen.py",
      "% {variant.multiples[leaf.name]} == 0", "% {max(variant.multiples[leaf.name] // 2, 1)} == 0",
      "guards_past"),
     ("the guard on 32-bit offsets", "triton_src/aot/codegen.py",
-     "args.{leaf.span[0]} < {NARROW_LIMIT}", "args.{leaf.span[0]} < {2 * NARROW_LIMIT}",
+     "args.{leaf.span[0]} < {INDEX32_LIMIT}", "args.{leaf.span[0]} < {2 * INDEX32_LIMIT}",
      "guards_past"),
     ("the guard on one matrix's span", "triton_src/aot/codegen.py",
      "if leaf.span:", "if leaf.span and 'matrix' not in leaf.span[0]:", "guards_past and matmul"),
@@ -42,9 +41,9 @@ MUTANTS = [
      "        pointers = tl.max_contiguous(pointers, [1, 2])\n"
      "    return pointers.T", "test_gather"),
     ("the alignment of masked elements", f"{KERNELS}/scatter.py",
-     "place * stride, -VECTOR)", "place * stride, -1)", "least_alignment and scatter"),
+     "position * stride, -VECTOR)", "position * stride, -1)", "least_alignment and scatter"),
     ("the order of a write to a caller's tensor", f"{KERNELS}/kron.py",
-     "if admits_next != 0:", "if ADDS or admits_next != 0:", "test_ordering"),
+     "if launches_dependents != 0:", "if ADDS or launches_dependents != 0:", "test_ordering"),
 ]  # fmt: skip
 
 
@@ -60,24 +59,13 @@ def run_tests(selection):
     return failures[0] if failures else None
 
 
-def refresh_copy():
-    """Files that have not changed keep their times, so that only a mutant's part is rebuilt."""
-    listing = ["git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard"]
-    for name in subprocess.check_output(listing, text=True).splitlines():
-        source, copy = ROOT / name, COPY / name
-        if not copy.exists() or copy.read_bytes() != source.read_bytes():
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source, copy)
-
-
 def main():
     survivors = 0
     for what, file, old, new, selection in MUTANTS:
-        refresh_copy()
-        text = (COPY / file).read_text()
+        text = (ROOT / file).read_text()
         if text.count(old) != 1:
             sys.exit(f"{file} has {text.count(old)} of {old!r}, where one was expected")
-        (COPY / file).write_text(text.replace(old, new))
+        refresh(COPY, {file: text.replace(old, new)})
         failure = run_tests(selection)
         survivors += failure is None
         print(f"{what}: {failure or 'NOT CAUGHT'}", flush=True)

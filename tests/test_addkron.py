@@ -5,14 +5,13 @@ import pytest
 import torch
 from torch.func import jvp, vjp, vmap
 
-from support import compositions
 from support import tensors as t
 from support.compare import (
     assert_close,
     assert_equal,
     assert_exact,
     assert_slices,
-    dense_kron,
+    references,
     with_gradients,
 )
 from support.contract import Contract, each
@@ -48,7 +47,7 @@ class TestAddkron(Contract):
     @each("ranks", [((), ()), ((3,), (2, 5)), ((4, 4, 1, 1), (5, 8, 3, 3)), ((2,) * 7, (2,) * 7)])
     def test_any_ranks(self, ranks):
         a, b = self.inputs(ranks, make=t.whole)
-        weight = t.whole(*dense_kron(a, b).shape)
+        weight = t.whole(*references.kron(a, b).shape)
         self.check_gradients([weight, a, b], t.whole, check=assert_equal)
         want = self.oracle(weight, a, b, 2, 3)
         assert_equal(addkron_(weight, a, b, beta=2, alpha=3), want)
@@ -59,7 +58,9 @@ class TestAddkron(Contract):
             a, b = self.inputs(factors, dtype)
             a[0], b[0] = 0, -1  # which makes -0
             for function in (addkron, addkron_):
-                assert_exact(function(t.junk(*shape, dtype=dtype), a, b, beta=0), dense_kron(a, b))
+                assert_exact(
+                    function(t.junk(*shape, dtype=dtype), a, b, beta=0), references.kron(a, b)
+                )
 
     @each("dtype, step", [(bf16, 2**-7), (f16, 2**-10)])
     def test_one_rounding(self, dtype, step):
@@ -89,7 +90,7 @@ class TestAddkron(Contract):
     def test_bools_add_as_or(self):
         weight, a, b = self.inputs(dtype=torch.bool)
         result = addkron(weight, a, b, beta=256, alpha=True)
-        assert_equal(result.view(t.u8), (weight | dense_kron(a, b)).to(t.u8))
+        assert_equal(result.view(t.u8), (weight | references.kron(a, b)).to(t.u8))
 
     def test_complex_coefficients(self):
         functions = (partial(f, beta=2j, alpha=1 - 3j) for f in (addkron, self.oracle))
@@ -162,7 +163,7 @@ class TestAddkron(Contract):
 
 def test_empty():
     inputs = [t.normal(*shape) for shape in ((6,), (0, 2), (2, 3))]
-    assert_equal(*(with_gradients(f, inputs) for f in (addkron, compositions.addkron)))
+    assert_equal(*(with_gradients(f, inputs) for f in (addkron, references.addkron)))
 
 
 @each(

@@ -22,11 +22,11 @@ pytestmark = pytest.mark.skipif(ON_GPU, reason="stands in for other GPUs")
     layout=t.LAYOUTS,
 )
 def test_a_product_and_a_gather(arch, sizes, dtype, layout, launches):
-    rows, depth, columns = sizes
-    shapes = [(2, rows, columns), (2, rows, depth), (2, depth, columns)]
+    rows, size_k, columns = sizes
+    shapes = [(2, rows, columns), (2, rows, size_k), (2, size_k, columns)]
     inputs = [layout(t.whole(*shape, dtype=dtype)) for shape in shapes]
     assert_equal(ops.baddbmm(*inputs), exactly(torch.baddbmm, *inputs))
-    index = layout(t.indices(depth, rows, 9))
+    index = layout(t.indices(size_k, rows, 9))
     got, want = (
         with_gradients(lambda x, f=f: f(x, 1, index), [inputs[1][0]], t.whole)
         for f in (ops.gather, torch.gather)

@@ -6,20 +6,27 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
-from support import DEVICE, ON_GPU, compositions
+from support import DEVICE, ON_GPU
 from support import tensors as t
-from support.compare import assert_close, assert_equal, assert_slices, exactly, with_gradients
+from support.compare import (
+    assert_close,
+    assert_equal,
+    assert_slices,
+    exactly,
+    references,
+    with_gradients,
+)
 from support.contract import each
 from support.products import BatchedProductContract
 from support.tensors import bf16, c64, c128, f16, f32, f64
 
 baddbmm, baddbmm_ = torch.ops.gems.baddbmm, torch.ops.gems.baddbmm_
-# One for each kernel family: tiny, vectors either way round, pointers, and the copy engine.
+# One for each kernel family: tiny, vectors either way round, pointers, and TMA.
 FAMILIES = [(40, 3, 2, 4), (2, 1, 256, 48), (2, 48, 256, 1), (2, 37, 45, 51), (2, 72, 32, 136)]
 
 
-def shapes(batches, rows, depth, columns):
-    return (batches, rows, columns), (batches, rows, depth), (batches, depth, columns)
+def shapes(batches, rows, size_k, columns):
+    return (batches, rows, columns), (batches, rows, size_k), (batches, size_k, columns)
 
 
 def operands(sizes, dtype=f32, make=t.whole):
@@ -27,7 +34,7 @@ def operands(sizes, dtype=f32, make=t.whole):
 
 
 def check_gradients(inputs, make=t.normal, check=assert_close, **scalars):
-    functions = (functools.partial(f, **scalars) for f in (baddbmm, compositions.baddbmm))
+    functions = (functools.partial(f, **scalars) for f in (baddbmm, references.baddbmm))
     check(*(with_gradients(f, inputs, make) for f in functions))
 
 
@@ -39,7 +46,7 @@ class TestBaddbmm(BatchedProductContract):
     large = shapes(24, 256, 256, 256)
     long_sums = ((9,), *shapes(67 if ON_GPU else 7, 31, 5, 9)[1:])
     op = staticmethod(functools.partial(baddbmm, beta=2, alpha=-3))
-    oracle = staticmethod(functools.partial(compositions.baddbmm, beta=2, alpha=-3))
+    oracle = staticmethod(functools.partial(references.baddbmm, beta=2, alpha=-3))
 
     @each("dtype", [f32, bf16])
     @each("sizes", FAMILIES)
@@ -76,7 +83,7 @@ class TestBaddbmm(BatchedProductContract):
     @each("sizes", [*FAMILIES, (2, 19, 0, 33)])
     def test_the_bias_is_not_read_at_beta_0(self, sizes, dtype):
         bias, a, b = self.sized(sizes, dtype)
-        want = exactly(compositions.bmm, a, b) / 4
+        want = exactly(references.bmm, a, b) / 4
         for value in (math.nan, math.inf):
             assert_equal(baddbmm(bias.fill_(value), a, b, beta=0, alpha=0.25), want)
             assert_equal(baddbmm_(bias, a, b, beta=0, alpha=0.25), want)

@@ -84,7 +84,7 @@ def test_the_docs_show_the_recorded_runs():
 def test_drawn_rows_follow_their_seed_and_are_valid_calls():
     first, again, other = (workloads.drawn("", 200, seed) for seed in (0, 0, 1))
     assert first == again != other and len(first) == 200
-    assert {row.op for row in first} == set(report.OPERATORS)
+    assert {row.op for row in first} == {row.op for row in workloads.select()}
     for row in first:
         assert row.eager(*row.make("meta")).shape == row.result.shape, row
     operands = [row.inputs[-1] for row in first if row.op == "bmm"]

@@ -1,11 +1,18 @@
 import itertools
+from functools import partial
 
 import pytest
 import torch
 
-from support import compositions
 from support import tensors as t
-from support.compare import assert_equal, assert_exact, assert_slices, exactly, with_gradients
+from support.compare import (
+    assert_equal,
+    assert_exact,
+    assert_slices,
+    exactly,
+    references,
+    with_gradients,
+)
 from support.contract import ProductContract, each
 
 bkron = torch.ops.gems.bkron
@@ -69,13 +76,35 @@ class TestBkron(ProductContract):
         a, b = self.inputs(shapes, t.i8, t.whole)
         result = bkron(a, b).flatten(0, -3)
         a, b = (x.expand(*a.shape[:-2], -1, -1).flatten(0, -3) for x in (a, b))
-        assert_slices(result, lambda i: compositions.bkron(a[i], b[i]), assert_exact, width=1)
+        assert_slices(result, lambda i: references.bkron(a[i], b[i]), assert_exact, width=1)
+
+
+def test_the_one_pass_gradient_is_an_operator(launches):
+    inputs = [t.whole(3, 4, 8), t.whole(3, 8, 8)]
+    with torch.profiler.profile() as profile:
+        got = with_gradients(bkron, inputs, t.whole)
+    assert "gems::_bkron_backward" in {event.name for event in profile.events()}
+    assert launches.kernels.count("kron_backward") == 1
+    assert_equal(got, with_gradients(references.bkron, inputs, t.whole))
+
+
+def test_the_one_pass_gradient_can_be_differentiated():
+    shapes = (2, 6, 4), (2, 2, 2), (2, 3, 2)
+    grad, a, b = (t.normal(*shape, dtype=t.c128).requires_grad_() for shape in shapes)
+    gradients = partial(torch.ops.gems._bkron_backward, a_sizes=a.shape, b_sizes=b.shape)
+    assert torch.autograd.gradcheck(gradients, (grad, a, b), check_forward_ad=True, fast_mode=True)
+
+
+@each("a, b", [((2,), (2, 2)), ((3, 2, 2), (2, 2)), ((2, 2), (2, 3))])
+def test_the_one_pass_gradient_checks_its_shapes(a, b):
+    with pytest.raises(RuntimeError, match=r"gems::_bkron_backward: .* shapes"):
+        torch.ops.gems._bkron_backward(t.normal(4, 4), t.normal(*a), t.normal(*b), a, b)
 
 
 @each("shapes", [((0, 2, 3), (2, 2)), ((0, 2, 3), (1, 2, 2)), ((2, 0, 3), (2, 2, 2))])
 def test_empty(shapes):
     inputs = [t.normal(*shape) for shape in shapes]
-    want = with_gradients(lambda *x: exactly(compositions.bkron, *x), inputs)
+    want = with_gradients(lambda *x: exactly(references.bkron, *x), inputs)
     assert_equal(with_gradients(bkron, inputs), want)
 
 

@@ -13,8 +13,8 @@ from support.tensors import f16
 bmm = torch.ops.gems.bmm
 
 
-def shapes(batches, rows, depth, columns):
-    return (batches, rows, depth), (batches, depth, columns)
+def shapes(batches, rows, size_k, columns):
+    return (batches, rows, size_k), (batches, size_k, columns)
 
 
 class TestBmm(BatchedProductContract):
@@ -68,10 +68,10 @@ class TestFp32:
         assert symbol in launches
 
     @each("positive", [False, True])
-    @each("depth", [64, 16_384 if ON_GPU else 1024])
-    def test_as_exact_as_pytorch(self, depth, positive):
+    @each("size_k", [64, 16_384 if ON_GPU else 1024])
+    def test_as_exact_as_pytorch(self, size_k, positive):
         """With terms of one sign, truncation in the tensor cores would add up."""
-        inputs = [t.normal(*shape) for shape in shapes(2, 128, depth, 128)]
+        inputs = [t.normal(*shape) for shape in shapes(2, 128, size_k, 128)]
         a, b = (x.abs() if positive else x for x in inputs)
         assert error(bmm, a, b) <= max(error(torch.bmm, a, b), 4 * torch.finfo().eps)
 

@@ -45,8 +45,8 @@ def check(expected, op, *arguments, **kwargs):
     ],
 )
 def test_products(dtype, sizes, without_bias, with_bias):
-    batches, rows, depth, columns = sizes
-    a, b = empty(batches, rows, depth, dtype=dtype), empty(batches, depth, columns, dtype=dtype)
+    batches, rows, size_k, columns = sizes
+    a, b = empty(batches, rows, size_k, dtype=dtype), empty(batches, size_k, columns, dtype=dtype)
     bias = empty(batches, rows, columns, dtype=dtype)
     check(without_bias, torch.bmm, a, b)
     check(with_bias, torch.baddbmm, bias, a, b)

@@ -6,27 +6,27 @@ import pytest
 import torch
 
 import comparison
+from gems._calls import OPERATORS
 
 
 @pytest.mark.parametrize(
-    "example, library, kernel",
-    [("peft_lokr", "peft", "gems_kron_backward"), ("bloom_prefill", "transformers", "gems_matmul")],
+    "example, library, operator",
+    [("peft_lokr", "peft", "_kron_backward"), ("bloom_prefill", "transformers", "baddbmm")],
 )
-def test_loss_and_gradients_match(example, library, kernel, launches, capsys):
+def test_loss_and_gradients_match(example, library, operator, launches, capsys):
     pytest.importorskip(library)
     importlib.import_module(example).main(["--small"])
     output = capsys.readouterr().out
     assert "loss: match" in output and "gradients: match" in output and "peak, MiB" in output
-    assert any(symbol.startswith(kernel) for symbol in launches)
+    assert {*launches.kernels} & {*OPERATORS[operator].kernels}
 
 
 def test_a_lokr_layer_is_trained_and_merged(launches, capsys):
     importlib.import_module("lokr_layer").main(["--small"])
     *_, theirs, ours = (line.split() for line in capsys.readouterr().out.splitlines())
     assert float(ours[-1]) == pytest.approx(float(theirs[-1]), abs=2e-4)
-    assert {"gems_kron_linear_backward", "add"} <= {
-        "add" if symbol.endswith("add") else symbol.partition("_bf16")[0] for symbol in launches
-    }
+    assert "kron_linear_backward" in launches.kernels
+    assert any(variant.constants.get("ADDS") for variant in launches.variants)
 
 
 @pytest.mark.parametrize("losses", [(1.001, 1.002, 1.0, 1.0), (1.1, 1.1, 1.0, 1.001)])

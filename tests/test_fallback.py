@@ -7,7 +7,7 @@ import torch
 
 from gems import _C
 from support import tensors as t
-from support.compare import ORACLES, assert_close, with_gradients
+from support.compare import assert_close, references, with_gradients
 
 CASES = [
     ("kron", (2, 3, 4), (5, 2)),
@@ -34,7 +34,7 @@ def test_cpu_tensors_go_to_aten(name, a, b, dtype):
     def cotangent(*shape, dtype):
         return t.whole(*shape, dtype=dtype).cpu()
 
-    want = with_gradients(ORACLES[name], inputs, cotangent)
+    want = with_gradients(getattr(references, name), inputs, cotangent)
     assert_close(with_gradients(op, inputs, cotangent), want)
     assert_close(op(*inputs, out=torch.empty(0, dtype=dtype)), want[0])
 

@@ -75,7 +75,7 @@ def test_a_masked_element_is_held_to_the_hint_too():
     "in_place_of_the_wait, complaint",
     [
         (lambda launch: None, "touches memory before its wait"),
-        (lambda launch: stream.admit_next(launch), "admits the next kernel before its wait"),
+        (lambda launch: stream.launch_dependents(launch), "launches dependents before its wait"),
     ],
 )
 def test_a_program_must_wait_first(in_place_of_the_wait, complaint, monkeypatch):

@@ -11,7 +11,7 @@ from support.compare import (
     assert_equal,
     assert_exact,
     assert_slices,
-    dense_kron,
+    references,
     with_gradients,
 )
 from support.contract import ProductContract, each
@@ -89,7 +89,7 @@ class TestKron(ProductContract):
         dtype = draw.choice(t.INEXACT)
         inputs = [relaid(x) for x in self.inputs(shapes, dtype, t.whole)]
         out = relaid(self.out(shapes, dtype))
-        assert_equal(kron(*inputs, out=out), dense_kron(*inputs))
+        assert_equal(kron(*inputs, out=out), references.kron(*inputs))
         self.check_gradients(inputs, t.whole, relaid)
 
     @pytest.mark.big
@@ -128,7 +128,7 @@ def test_empty(shapes, dtype, launches):
 
 def test_the_backward_reads_the_gradient_once(launches):
     with_gradients(kron, [t.normal(8, 8), t.normal(32, 32)])
-    assert sum("backward" in symbol and "sum" not in symbol for symbol in launches) == 1
+    assert launches.kernels.count("kron_backward") == 1
 
 
 @each("dtype", [torch.uint16, torch.float8_e4m3fn])

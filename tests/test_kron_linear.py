@@ -1,15 +1,23 @@
 import itertools
 import math
-from functools import partial
+from functools import partial, reduce
 
 import pytest
 import torch
 
 import gems
 from gems import _C
-from support import ARCH, compositions
+from gems._calls import OPERATORS
+from support import ARCH
 from support import tensors as t
-from support.compare import assert_close, assert_equal, assert_slices, exactly, with_gradients
+from support.compare import (
+    assert_close,
+    assert_equal,
+    assert_slices,
+    exactly,
+    references,
+    with_gradients,
+)
 from support.contract import Contract, each
 from support.tensors import bf16, c64, f16, f32
 
@@ -29,9 +37,13 @@ def flat(function, bias=True):
     return lambda x, *factors, **out: function(x, factors, **out)
 
 
+def by_its_weight(x, factors, bias=None):
+    return torch.nn.functional.linear(x, reduce(references.kron, factors), bias)
+
+
 def check_exactly(inputs, bias=True):
     """Values and gradients, for inputs whose every partial sum is exact."""
-    reference = partial(exactly, flat(compositions.kron_linear, bias))
+    reference = partial(exactly, flat(by_its_weight, bias))
     assert_equal(
         *(with_gradients(f, inputs, t.sparse) for f in (flat(kron_linear, bias), reference))
     )
@@ -63,7 +75,7 @@ class TestKronLinear(Contract):
 
     @staticmethod
     def oracle(*inputs):
-        function = flat(compositions.kron_linear)
+        function = flat(by_its_weight)
         is_cast = torch.is_autocast_enabled(inputs[0].device.type)
         return function(*inputs) if is_cast else exactly(function, *inputs)
 
@@ -120,12 +132,12 @@ class TestKronLinear(Contract):
     def test_two_factors_that_fit_are_one_launch(self, factors, dtype, launches):
         fits_anywhere = max(*factors[0], *factors[1]) <= 64
         x, a, b, bias = self.inputs(shapes((5,), *factors), dtype, t.whole)
-        want = compositions.kron_linear_by_steps(x.double(), [a.double(), b.double()]) + bias
+        want = references.kron_linear(x.double(), [a.double(), b.double()]) + bias
         for layouts in itertools.product((t.embedded, t.transposed), repeat=2):
             launches.clear()
             assert_equal(kron_linear(x, [layouts[0](a), layouts[1](b)], bias), want.to(dtype))
             if ARCH == 90 or fits_anywhere:
-                assert ["kron_linear" in symbol for symbol in launches] == [True]
+                assert launches.kernels == ["kron_linear"]
 
     @pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")
     @each(
@@ -142,9 +154,9 @@ class TestKronLinear(Contract):
     )
     def test_fp32_and_the_last_two_of_many_are_fused(self, dtype, factors, fused, launches):
         x, *factors = self.inputs(shapes((2,), *factors, bias=False), dtype, t.whole)
-        want = compositions.kron_linear_by_steps(x.double(), [each.double() for each in factors])
+        want = references.kron_linear(x.double(), [each.double() for each in factors])
         assert_equal(kron_linear(x, factors), want.to(dtype))
-        assert ["kron_linear" in symbol for symbol in launches if "sum" not in symbol] == fused
+        assert [x == "kron_linear" for x in launches.kernels if x != "reduce_partials"] == fused
 
     @each("exponents", [(120, -40, -40), (0, 100, -100), (40, 0, 70), (-140, 60, 60)])
     @each("layout", [t.embedded, t.transposed])
@@ -179,8 +191,8 @@ class TestKronLinear(Contract):
     @each("last", [(40, 56), *[(37, 51), (72, 120), (70, 111)] * (ARCH == 90)])
     def test_the_factors_gradients_are_one_pass(self, last, launches):
         check_exactly(self.inputs(shapes((70,), (16, 24), last), bf16, t.whole))
-        assert sum("kron_linear_backward" in symbol for symbol in launches) == 1
-        assert not any("matmul" in symbol for symbol in launches)
+        assert launches.kernels.count("kron_linear_backward") == 1
+        assert not {*launches.kernels} & {*OPERATORS["bmm"].kernels}
 
     @each("value", [math.nan, math.inf])
     @each("dtype", [f16, bf16, f32])
@@ -222,7 +234,7 @@ class TestKronLinear(Contract):
         before = torch.cuda.memory_allocated()
         got = with_gradients(flat(kron_linear, False), inputs)
         assert torch.cuda.max_memory_allocated() - before < 12 * max(x.nbytes, got[0].nbytes)
-        reference = flat(compositions.kron_linear_by_steps, False)
+        reference = flat(references.kron_linear, False)
         want = with_gradients(lambda *x: reference(*(y.double() for y in x)), inputs)
         if dtype == f32:
             assert_close(got, [x.float() for x in want])
@@ -262,7 +274,7 @@ def test_an_empty_weight_has_no_place_for_a_factors_nan(empty, order):
 def test_on_the_cpu():
     _C.set_hook(None)
     inputs = [t.normal(*shape).cpu() for shape in TestKronLinear.odd]
-    functions = (flat(kron_linear), flat(compositions.kron_linear))
+    functions = (flat(kron_linear), flat(by_its_weight))
     assert_close(*(with_gradients(f, inputs, torch.randn) for f in functions))
 
 
@@ -305,7 +317,7 @@ def test_a_parameter_list_of_factors_compiles():
     x, *factors = (t.whole(*shape) for shape in shapes((3,), (2, 2), (8, 3), bias=False))
     held = torch.nn.ParameterList(factors)
     compiled = torch.compile(lambda x: gems.kron_linear(x, held), backend="eager", fullgraph=True)
-    assert_equal(compiled(x), compositions.kron_linear(x, factors))
+    assert_equal(compiled(x), by_its_weight(x, factors))
 
 
 def test_the_backward_checks_its_arguments():

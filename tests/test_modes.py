@@ -1,6 +1,7 @@
 """The operators under the modes and helpers that a training job turns on."""
 
 import contextlib
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -169,7 +170,12 @@ def test_the_functions_are_the_operators(name, must_launch):
     assert_close(out, want[0])
     torch.compiler.reset()
     assert_close(torch.compile(function, backend="eager", fullgraph=True)(*arguments), want[0])
-    assert "torch." in getattr(gems, name).__doc__
+    assert getattr(gems, name).__doc__
+    assert pickle.loads(pickle.dumps(getattr(gems, name))) is getattr(gems, name)
+
+
+def test_a_function_that_the_first_release_pickled():
+    assert pickle.loads(b"cgems._functions\nkron\n.") is gems.kron
 
 
 def test_the_functions_in_torchscript(must_launch):

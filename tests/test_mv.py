@@ -91,7 +91,7 @@ class TestMv(Contract):
 
     def test_a_long_row_is_split_across_programs(self, launches):
         self.check_values(self.inputs(shapes(1, 100_000), make=t.whole), assert_equal)
-        assert launches[-1].startswith("gems_mv_sum_f32")
+        assert launches.kernels[-1] == "reduce_partials"
 
     @each("view", [t.transposed, t.padded, t.misaligned, t.sliced, t.conj, t.neg, t.neg_conj])
     def test_the_matrix_is_never_copied(self, view):
@@ -105,8 +105,8 @@ class TestMv(Contract):
 
     def test_the_backward_runs_on_our_kernels(self, launches):
         with_gradients(mv, self.inputs(self.aligned))
-        assert [s.split("_")[1] for s in launches if "sum" not in s].count("mv") == 2
-        assert any(symbol.startswith("gems_kron") for symbol in launches)
+        assert launches.kernels.count("mv") == 2
+        assert {"kron_tiled", "kron_flat"} & {*launches.kernels}
 
     @pytest.mark.big
     @each("sizes", [(70_001, 32_771), (65_544, 65_544)])

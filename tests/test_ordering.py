@@ -21,7 +21,7 @@ def whole(*shapes):
 
 
 def factors():
-    """Of a product that is one wave of programs, which all admit the next kernel at once."""
+    """Of a product that is one wave of programs, which all launch dependents at once."""
     return whole((GROW + 1, GROW + 1), (4 * GROW, 64))
 
 
@@ -30,7 +30,7 @@ def layer():
 
 
 def long_sums():
-    _C.force("gems_matmul_bf16_general", programs_per_sm=64)  # split-K, which mv_sum finishes
+    _C.force("gems_matmul_bf16_general", programs_per_sm=64)  # split-K, in two launches
     return whole((1, 16, 2**9 * GROW), (1, 2**9 * GROW, 16))
 
 
@@ -56,7 +56,7 @@ def routed_kron(out, a, b):
         torch.kron(a, b, out=out)
 
 
-# For each way to a kernel that may admit the next: its inputs, the functional form, and the write.
+# For each way to a kernel that may launch dependents: its inputs, the functional form, the write.
 WRITES = {
     "addkron_": (factors, ops.kron, merge),
     "kron": (factors, ops.kron, into(ops.kron)),
@@ -70,13 +70,13 @@ WRITES = {
 
 @pytest.mark.skipif(ON_GPU, reason="only the interpreter sees what a kernel does")
 @pytest.mark.parametrize("name", WRITES)
-def test_only_a_new_result_admits_the_next_kernel(name, launches):
+def test_only_a_new_result_launches_dependents(name, launches):
     make, functional, write = WRITES[name]
     inputs = make()
     result = functional(*inputs)
-    assert launches.last_admitted
+    assert launches.last_launched_dependents
     write(result, *inputs)
-    assert not launches.last_admitted
+    assert not launches.last_launched_dependents
 
 
 def stale_reads(write, inputs, results, turns=200):

@@ -44,7 +44,7 @@ class TestOuter(ProductContract):
 
     def test_the_backward_reads_the_gradient_once(self, launches):
         with_gradients(outer, self.inputs(self.aligned))
-        assert len([symbol for symbol in launches[1:] if "sum" not in symbol]) == 1
+        assert [x for x in launches.kernels[1:] if x != "reduce_partials_pair"] == ["kron_backward"]
 
     @pytest.mark.big
     def test_more_than_2_to_the_31_elements(self):

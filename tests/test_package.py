@@ -42,6 +42,20 @@ def test_the_demo_runs_without_triton(no_triton):
     assert ("runs as: gems_kron" if ON_GPU else "No GPU") in output
 
 
+def test_the_described_calls_need_no_triton(no_triton):
+    script = """
+import gems, torch
+from gems._calls import serving
+from gems._variants import variants
+assert set(variants()) == set(gems._C.symbols())
+for variant in {variant.kernel: variant for variant in variants().values()}.values():
+    call = next(call for operator in serving(variant) for call in operator.edges(variant, False))
+    tensors = [operand.make("cpu") for operand in call.operands]
+    torch.testing.assert_close(call.ours(*tensors), call.reference(*tensors), atol=1, rtol=0.1)
+"""
+    python("-c", "import gems._C" + script, path=no_triton)
+
+
 def test_another_torch_is_refused_with_the_remedy():
     script = "import torch; torch.__version__ = '2.99.0+cpu'; import gems"
     message = python("-c", script, check=False).stderr.splitlines()[-1]

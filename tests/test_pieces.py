@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from gems import _C
-from support import ON_GPU, compositions
+from gems._calls import MOST_SPLITS
+from support import ON_GPU
 from support import tensors as t
-from support.compare import assert_equal, exactly
+from support.compare import assert_equal, exactly, references
 from support.placings import unbacked
-from support.variant_calls import MANY, gradients_of
 
 pytestmark = pytest.mark.spacious
 ops, each = torch.ops.gems, pytest.mark.parametrize
@@ -25,6 +25,11 @@ SHAPES = [
     ((5,), ()),
 ]
 BATCHES = [((7, 3, 4), (7, 6, 16)), ((2, 3, 4), (2, 7, 16)), ((7, 3, 4), (6, 16))]
+
+
+def gradients_of(function, inputs, grad):
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    return torch.autograd.grad(function(*leaves), leaves, grad)
 
 
 def spread(x, dim=0):
@@ -42,7 +47,7 @@ def in_pieces(launches):
     def call(function, *arguments, **out):
         launches.clear()
         result = function(*arguments, **out)
-        assert sum("sum" not in symbol for symbol in launches) > 1
+        assert sum(kernel != "reduce_partials_pair" for kernel in launches.kernels) > 1
         return result
 
     return call
@@ -59,7 +64,7 @@ def test_products(shapes, dim, in_pieces):
 @each("shapes", BATCHES, ids=str)
 def test_batches_of_products(shapes, in_pieces):
     a, b = (t.whole(*shape, dtype=t.f16) for shape in shapes)
-    want = compositions.bkron(a, b)
+    want = references.bkron(a, b)
     assert_equal(in_pieces(ops.bkron, a, b, out=spread(t.junk(*want.shape, dtype=t.f16))), want)
 
 
@@ -67,12 +72,12 @@ def test_batches_of_products(shapes, in_pieces):
 def test_sums(shapes, in_pieces):
     a, b = (t.whole(*shape, dtype=t.f16) for shape in shapes)
     addend = t.whole(*torch.kron(a, b).shape, dtype=t.f16)
-    want = compositions.addkron(addend, a, b)
+    want = references.addkron(addend, a, b)
     assert_equal(in_pieces(ops.addkron, addend, a, b, out=spread(addend * torch.nan)), want)
     assert_equal(in_pieces(ops.addkron_, spread(addend), a, b), want)
 
 
-@each("programs_per_sm", [0, MANY])
+@each("programs_per_sm", [0, MOST_SPLITS])
 @each("dim", [0, -1])
 @each("shapes", SHAPES, ids=str)
 def test_gradients(shapes, dim, programs_per_sm, in_pieces):
@@ -89,7 +94,7 @@ def test_gradients(shapes, dim, programs_per_sm, in_pieces):
 @each("shapes", BATCHES[:2], ids=str)
 def test_gradients_of_batches(shapes, in_pieces):
     inputs = [t.whole(*shape, dtype=t.f16) for shape in shapes]
-    grad = t.whole(*compositions.bkron(*inputs).shape, dtype=t.f16)
-    want = exactly(lambda grad, *x: gradients_of(compositions.bkron, x, grad), grad, *inputs)
+    grad = t.whole(*references.bkron(*inputs).shape, dtype=t.f16)
+    want = exactly(lambda grad, *x: gradients_of(references.bkron, x, grad), grad, *inputs)
     leaves = [x.requires_grad_() for x in inputs]
     assert_equal(in_pieces(torch.autograd.grad, ops.bkron(*leaves), leaves, spread(grad)), want)

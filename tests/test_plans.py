@@ -12,6 +12,7 @@ from support import tensors as t
 from support.compare import assert_equal
 from support.launches import on_each_gpu, stand_in
 from support.placings import unbacked
+from support.variants import VARIANTS
 
 ops = torch.ops.gems
 pytestmark = on_each_gpu
@@ -77,24 +78,24 @@ def test_ten_times_the_size_takes_the_same_variants(a, b):
     ],
 )
 def test_each_family_of_products_gets_its_shapes(dtype, sizes, b_layout, expected):
-    batches, rows, depth, columns = sizes
-    a, b = empty(batches, rows, depth, dtype=dtype), empty(batches, depth, columns, dtype=dtype)
-    b = b.view(batches, columns, depth).mT if b_layout == "t" else b
+    batches, rows, size_k, columns = sizes
+    a, b = empty(batches, rows, size_k, dtype=dtype), empty(batches, size_k, columns, dtype=dtype)
+    b = b.view(batches, columns, size_k).mT if b_layout == "t" else b
     (line,) = gems.explain("bmm", a, b).splitlines()
     assert re.match(f"gems_{expected}", line)
 
 
 @pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")
 @pytest.mark.spacious
-@pytest.mark.parametrize("dtype, depth", [(t.bf16, 512), (t.f16, 40), (t.f32, 64)])
-def test_the_copy_engine_takes_a_matrix_too_large_for_32_bit_offsets(dtype, depth):
+@pytest.mark.parametrize("dtype, size_k", [(t.bf16, 512), (t.f16, 40), (t.f32, 64)])
+def test_tma_takes_a_matrix_too_large_for_32_bit_offsets(dtype, size_k):
     rows, columns = 2**15 + 8, 2**15 + 8
     out = (empty(rows * columns, dtype=dtype) if ON_GPU else unbacked(rows * columns, dtype)).view(
         1, rows, columns
     )
-    a, b = empty(1, rows, depth, dtype=dtype), empty(1, depth, columns, dtype=dtype)
+    a, b = empty(1, rows, size_k, dtype=dtype), empty(1, size_k, columns, dtype=dtype)
     (launch,) = _C.rehearse(lambda: ops.bmm(a, b, out=out))
-    assert re.match("gems_matmul_(tma|strips)_", launch.symbol) and "threads" not in launch.symbol
+    assert VARIANTS[launch.symbol].constants["TMA_STORE"]
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ def test_a_strided_vector_does_not_slow_a_large_matrix():
 
 
 @pytest.mark.big
-def test_scratch_may_outgrow_a_narrow_variants_inputs():
+def test_scratch_may_outgrow_a_32_bit_variants_inputs():
     """An expanded gradient spans one element, however many partial sums it makes."""
     a, b = t.full(1, 2**29, 1, dtype=t.bf16), t.full(1, 33, dtype=t.bf16)
     grad = t.full(1, dtype=t.bf16).expand(2**29, 33)

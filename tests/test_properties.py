@@ -4,7 +4,6 @@
 """
 
 import functools
-import math
 from functools import partial
 
 import pytest
@@ -15,25 +14,23 @@ from support import ARCH, ON_GPU
 from support import tensors as t
 from support.compare import assert_equal, assert_exact
 from support.launches import multiprocessors_for
-from support.random_calls import Drawer
-from support.symbols import dtypes_of
+from support.random_calls import RandomCall
+from support.variants import VARIANTS
 
 SHARDS = 32
 CASES = 2000 if ON_GPU else 250
-KERNELS = {"bmm": "matmul", "baddbmm": "matmul", "gather": ("gather", "scatter"), "mv": "mv"}
 
 
-def force_a_variant(drawer, call):
+def force_a_variant(call):
     """Half of the calls take a variant and a split that the plan might not have chosen."""
-    kernels = KERNELS.get(drawer.name, drawer.name if "linear" in drawer.name else "kron")
+    kernels = call.operator.kernels + call.operator.backward_kernels
     symbols = [
-        symbol
-        for symbol in _C.symbols(ARCH)
-        if symbol.removeprefix("gems_").startswith(kernels)
-        and dtypes_of(symbol)[0].itemsize == call.inputs[0].itemsize
+        variant.symbol
+        for variant in map(VARIANTS.get, _C.symbols(ARCH))
+        if variant.kernel in kernels and variant.dtype.itemsize == call.inputs[0].itemsize
     ]
-    if symbols and drawer.chance(0.5):
-        _C.force(drawer.random.choice(symbols), drawer.random.choice([0, 1, 16]))
+    if symbols and call.chance(0.5):
+        _C.force(call.random.choice(symbols), call.random.choice([0, 1, 16]))
     else:
         _C.force()
 
@@ -76,17 +73,17 @@ def assert_within(got, want, size, terms, dtype, roundings, what):
         )
 
 
-def as_called(drawer, call, result):
+def as_called(call, result):
     """The call's result, through `out=` for some, and with nothing else written."""
     before = [t.storage(x).clone() for x in call.inputs]
-    ours, inputs = partial(call.ours, **call.scalars), call.inputs
-    if call.name.endswith("_"):
+    ours, inputs = call.ours, call.inputs
+    if call.operator.in_place:
         got = ours(*inputs).clone()
         inputs[0].copy_(
             before[0].as_strided(got.shape, inputs[0].stride(), inputs[0].storage_offset())
         )
-    elif drawer.chance(0.4):
-        out = drawer.laid_out(t.junk(*result.shape, dtype=result.dtype), writable=True)
+    elif call.chance(0.4):
+        out = call.laid_out(t.junk(*result.shape, dtype=result.dtype), writable=True)
         inputs, before = [*inputs, out], [*before, t.storage(out).clone()]
         got = ours(*call.inputs, out=out).clone()
         out.copy_(t.junk(dtype=out.dtype))
@@ -97,29 +94,26 @@ def as_called(drawer, call, result):
 
 
 def check(seed):
-    drawer = Drawer(seed)
-    call = drawer.call()
-    force_a_variant(drawer, call)
-    in_place = call.name.endswith("_")
+    call = RandomCall(seed)
+    force_a_variant(call)
+    in_place, scalars, roundings = call.operator.in_place, call.call.scalars, call.call.roundings
     dtype = functools.reduce(torch.promote_types, (x.dtype for x in call.inputs))
-    wide, theirs = [widened(x, dtype) for x in call.inputs], partial(call.theirs, **call.scalars)
+    wide, theirs = [widened(x, dtype) for x in call.inputs], call.theirs
     want = theirs(*wide)
     rounded = want.to(call.inputs[0].dtype if in_place else dtype)
-    got = as_called(drawer, call, rounded)
+    got = as_called(call, rounded)
     assert got.dtype == rounded.dtype
     if dtype not in t.INEXACT:
         return assert_equal(got, rounded)
-    if call.roundings == 0 and not dtype.is_complex:
+    if roundings == 0 and not dtype.is_complex:
         assert_exact(got, theirs(*(x.to(dtype) for x in wide)))
 
-    read = range(call.scalars.get("beta") == 0, len(wide))
-    wanted = [i for i in read if drawer.chance(0.8)]
-    grad = drawer.tensor(
-        *want.shape, dtype=rounded.dtype, scale=1 / math.sqrt(1 + want.numel()) ** 0.5
-    )
+    read = range(scalars.get("beta") == 0, len(wide))
+    wanted = [i for i in read if call.chance(0.8)]
+    grad = call.tensor(want.shape, rounded.dtype, scale=(1 + want.numel()) ** -0.25)
 
     def ours(first, *rest):
-        return call.ours(first.clone() if in_place else first, *rest, **call.scalars)
+        return call.ours(first.clone() if in_place else first, *rest)
 
     results = differentiate(ours, call.inputs, wanted, grad)
     wants = differentiate(theirs, wide, wanted, widened(grad, dtype))
@@ -127,13 +121,13 @@ def check(seed):
 
     def totals(measure, scalars):
         *inputs, cotangent = map(measure, given)
-        return differentiate(partial(call.theirs, **scalars), inputs, wanted, cotangent)
+        return differentiate(partial(theirs, scalars=scalars), inputs, wanted, cotangent)
 
-    sizes = totals(sizes_of, {name: abs(x) for name, x in call.scalars.items()})
+    sizes = totals(sizes_of, {name: abs(x) for name, x in scalars.items()})
     terms = totals(lambda x: torch.ones_like(x.real), {})
     names = ["the result", *(f"the gradient of input {i}" for i in wanted)]
     for what, *values in zip(names, (got, *results[1:]), wants, sizes, terms, strict=True):
-        assert_within(*values, dtype, max(call.roundings, 1), what)
+        assert_within(*values, dtype, max(roundings, 1), what)
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
@@ -147,10 +141,9 @@ def test_random_calls(shard, pytestconfig, launches):
         try:
             check(seed)
         except (AssertionError, RuntimeError) as error:
-            call = Drawer(seed).call()
+            call = RandomCall(seed)
             tensors = [(x.dtype, tuple(x.shape), x.stride()) for x in call.inputs]
-            failures.append(
-                f"--seed {seed} --cases 1: {call.name} {tensors} {call.scalars}: {error}"
-            )
+            described = f"{call.operator.name} {tensors} {call.call.scalars}"
+            failures.append(f"--seed {seed} --cases 1: {described}: {error}")
     assert not failures, "\n".join(failures)
     assert launches or cases < CASES  # a lone call may be empty, or cuBLAS's

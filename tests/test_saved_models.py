@@ -11,23 +11,23 @@ import pytest
 import torch
 from torch.export.passes import move_to_device_pass
 
-from support import DEVICE, compositions, torchscript
+from support import DEVICE, torchscript
 from support import tensors as t
-from support.compare import assert_close
+from support.compare import assert_close, references
 
 SAVED = Path(__file__).with_name("saved")
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.load` is deprecated")
 
 
-def test_the_public_schemas():
+def test_the_released_schemas():
     """Saved models name these, so they may gain overloads but never change."""
     schemas = {str(s) for s in torch._C._jit_get_all_schemas() if s.name.startswith("gems::")}
     terms = "Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1"
     krons = "Tensor a, Tensor b, *, Scalar beta=1, Scalar alpha=1"
     layer = "Tensor input, Tensor[] factors, Tensor? bias=None"
     picks = "Tensor self, int dim, Tensor index, *, bool sparse_grad=False"
-    assert {schema for schema in schemas if not schema.startswith("gems::_")} == {
+    assert schemas >= {
         "gems::kron(Tensor self, Tensor other) -> Tensor",
         "gems::kron.out(Tensor self, Tensor other, *, Tensor(a!) out) -> Tensor(a!)",
         "gems::bkron(Tensor a, Tensor b) -> Tensor",
@@ -107,13 +107,13 @@ def test_saved_kronecker_algebra_loads_and_runs(file, launches):
     x, weight = t.normal(2, 3, 3), t.normal(9, 9)
     a, b = x
     want = (
-        compositions.bkron(x, a),
-        compositions.bkron(b, x),
-        compositions.addkron(weight, a, b, beta=2, alpha=0.5),
-        compositions.addkron(weight[0], a, b),
-        compositions.addkron(weight, b, a, alpha=3),
-        compositions.kron_linear(weight, [a, b]),
-        compositions.kron_linear(weight, [b, a], weight[1]),
+        references.bkron(x, a),
+        references.bkron(b, x),
+        references.addkron(weight, a, b, beta=2, alpha=0.5),
+        references.addkron(weight[0], a, b),
+        references.addkron(weight, b, a, alpha=3),
+        references.kron_linear(weight, [a, b]),
+        references.kron_linear(weight, [b, a], weight[1]),
     )
     assert_close(load(file)(x, weight), want)
     assert len(launches) >= len(want)

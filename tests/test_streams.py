@@ -80,8 +80,8 @@ def test_extra_memory():
 
 @pytest.mark.parametrize("sizes", [(16, 512, 64, 512), (1, 64, 65_536, 64), (2, 3, 200_000, 1)])
 def test_extra_memory_of_a_product(sizes):
-    batches, rows, depth, columns = sizes
-    shapes = [(columns,), (batches, rows, depth), (batches, depth, columns)]
+    batches, rows, size_k, columns = sizes
+    shapes = [(columns,), (batches, rows, size_k), (batches, size_k, columns)]
     inputs = [t.normal(*shape, dtype=t.bf16) for shape in shapes]
     result, forward = extra(lambda: ops.baddbmm(*(x.requires_grad_() for x in inputs)))
     _, backward = extra(lambda: torch.autograd.grad(result, inputs, result))

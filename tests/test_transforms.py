@@ -8,8 +8,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from support import tensors as t
 from support.compare import assert_close
 from support.operators import (
+    EXAMPLES,
     OURS,
-    SCALARS,
     SHAPES,
     THEIRS,
     differentiable,
@@ -80,32 +80,19 @@ def test_torch_func(name, transform):
     assert_close(apply(OURS[name]), apply(THEIRS[name]))
 
 
-@each_public
+@each_op
 def test_opcheck(name):
-    first, *rest = leaves(name)
-    rest = {"gather": [1, *rest], "kron_linear": [rest[:2], rest[-1]]}.get(name, rest)
-    scalars = SCALARS if name in ("baddbmm", "addkron") else {}
-    torch.library.opcheck(getattr(ops, name).default, (first, *rest), scalars)
+    call = EXAMPLES[name]
+    tensors = inputs(name) if call.operator.in_place else leaves(name)
+    torch.library.opcheck(call.operator.op.default, call.arrange(*tensors), call.scalars)
 
 
-@pytest.mark.parametrize("name", ["baddbmm_", "addkron_"])
-def test_opcheck_in_place(name):
-    torch.library.opcheck(getattr(ops, name).default, tuple(inputs(name)))
-
-
-@pytest.mark.parametrize("wanted", [[0, 1, 2], [2]])
-def test_opcheck_of_kron_linears_backward(wanted):
+def test_opcheck_of_one_factors_gradient():
     grad, x, *factors = leaves("_kron_linear_backward")
-    torch.library.opcheck(ops._kron_linear_backward.default, (grad, x, factors, wanted))
+    torch.library.opcheck(ops._kron_linear_backward.default, (grad, x, factors, [2]))
 
 
-def test_opcheck_of_gathers_backward():
-    source, index = inputs("gather")
-    grad = t.normal(*index.shape, dtype=t.f64).requires_grad_()
-    torch.library.opcheck(ops.gather_backward.default, (grad, source, 1, index, False))
-
-
-@pytest.mark.parametrize("given", [(True, True), (True, False), (False, True)])
+@pytest.mark.parametrize("given", [(True, False), (False, True)])
 def test_opcheck_of_krons_backward(given):
     factors = [x if keep else None for x, keep in zip(leaves("kron"), given, strict=True)]
     grad = t.normal(6, 6, dtype=t.f64).requires_grad_()

@@ -11,13 +11,12 @@ import pytest
 import torch
 
 from gems import _C
+from gems._calls import serving
 from support import ARCH, ON_GPU, placings
 from support import tensors as t
 from support.compare import assert_equal
 from support.placed_calls import PlacedCall
 from support.placings import PAST_INT32, PAST_THE_LIMIT, UNDER_THE_LIMIT
-from support.symbols import for_kernel, precision_of
-from support.variant_calls import CALLS, splits_its_depth
 from support.variants import VARIANTS, by_code_path, in_turn, one_of_each_twin
 
 each = pytest.mark.parametrize
@@ -31,7 +30,7 @@ DENSE = {
     "kron_linear": {"out", "out_tokens", "out_groups", "bias"},
     "mv": {"vector"},
 }
-ONLY_OWN_TENSORS = ("kron_backward_sum", "scatter_fill")  # these see scratch and new results
+ONLY_OWN_TENSORS = ("reduce_partials_pair", "scatter_fill")  # they see scratch and new results
 
 
 def each_variant(usually=SYMBOLS):
@@ -40,7 +39,7 @@ def each_variant(usually=SYMBOLS):
 
 
 def widest_element(symbol):
-    return max(dtype.size for dtype in VARIANTS[symbol][1].dtypes.values())
+    return max(dtype.itemsize for dtype in VARIANTS[symbol].dtypes.values())
 
 
 @pytest.fixture
@@ -60,14 +59,16 @@ def free_the_arena():
 @pytest.fixture
 def calls(symbol, launches):
     """Makes those that the variant takes."""
+    variant = VARIANTS[symbol]
 
     def make(home=placings.dense):
-        placed = (PlacedCall(symbol, x, launches, home) for x in for_kernel(symbol, CALLS)(symbol))
+        edges = (call for operator in serving(variant) for call in operator.edges(variant, ON_GPU))
+        placed = (PlacedCall(variant, call, launches, home) for call in edges)
         taken = [call for call in placed if call.rehearse({})]
         assert taken
         return taken
 
-    with precision_of(symbol):
+    with variant.precision():
         yield make
 
 
@@ -91,7 +92,7 @@ def run_placed(calls, place, done, again, together=True, guard_bands=True):
 
 def movable(symbol, calls):
     """The operands that the variant reads or writes where they lie, and need not have dense."""
-    kernel = VARIANTS[symbol][0].name
+    kernel = VARIANTS[symbol].kernel
     found = {
         i
         for call in calls
@@ -104,18 +105,19 @@ def movable(symbol, calls):
 
 @each_variant(usually=one_of_each_twin(SYMBOLS))
 def test_at_the_least_alignment(symbol, calls, launches):
+    kernels = set()
     for call in calls():
         call.run({})
-    if "matmul" in symbol and splits_its_depth(symbol):
-        assert launches[-1].startswith("gems_mv_sum")
+        kernels.update(launches.kernels)
+    assert "reduce_partials" in kernels or not VARIANTS[symbol].constants.get("SPLIT_K")
 
 
 @pytest.mark.spacious
 @each_variant()
 def test_guards_past_each_edge(symbol, calls):
     """One operand at a time, so that no guard hides the want of another."""
-    places = [*GAPS, *(placings.stretched(PAST_THE_LIMIT, level, filled=False) for level in (0, 1))]
-    for call, place in itertools.product(calls(), places):
+    edges = [*GAPS, *(placings.stretched(PAST_THE_LIMIT, level, filled=False) for level in (0, 1))]
+    for call, place in itertools.product(calls(), edges):
         for number, x in enumerate(map(place, call.operands)):
             if x is not None:
                 call.rehearse({number: x})
@@ -144,7 +146,7 @@ def test_at_the_widest_span(symbol, calls, thorough):
         return moved[0] | moved[1]
 
     widest = run(PAST_INT32)  # even 32-bit variants take some: batches, descriptors and pieces
-    if VARIANTS[symbol][1].narrow:
+    if VARIANTS[symbol].index32:
         widest = run(UNDER_THE_LIMIT)
     assert widest >= movable(symbol, made)
 
@@ -158,10 +160,10 @@ def test_for_a_sanitizer(symbol, calls, monkeypatch):
         call.run({}, guard_bands=False)
 
 
-@each("parts", [5, 100, 300])
-def test_each_shape_of_the_finishing_sum(parts):
-    """Few parts, more than a tile has rows for, and enough for a program to each sum."""
-    inputs = t.whole(3, 32 * parts), t.whole(32 * parts)
+@each("splits", [5, 100, 300])
+def test_each_shape_of_reduce_partials(splits):
+    """Few splits, more than a tile has rows for, and enough for a program to each sum."""
+    inputs = t.whole(3, 32 * splits), t.whole(32 * splits)
     _C.force("gems_mv_f32_general", programs_per_sm=1000)
-    assert _C.rehearse(lambda: torch.ops.gems.mv(*inputs))[0].grid == [1, parts]
+    assert _C.rehearse(lambda: torch.ops.gems.mv(*inputs))[0].grid == [1, splits]
     assert_equal(torch.ops.gems.mv(*inputs), torch.mv(*inputs))

@@ -15,12 +15,12 @@ namespace {
 namespace autograd = torch::autograd;
 namespace compiled = torch::dynamo::autograd;
 
-Tensors evaluate(Formula formula, const Tensors& grads, const Saved& saved,
-                 const std::vector<bool>& complex_inputs) {
+Tensors evaluate(Backward::Formula formula, const Tensors& grads, const Wanted& wanted,
+                 const Saved& saved, const std::vector<bool>& complex_inputs) {
   if (std::none_of(grads.begin(), grads.end(), [](const auto& grad) { return grad.defined(); })) {
     return Tensors(complex_inputs.size());
   }
-  Tensors results = formula(grads, saved);
+  Tensors results = formula(grads, wanted, saved);
   for (size_t i = 0; i < results.size(); ++i) {
     // The engine converts between precisions, but not from complex to real.
     if (results[i].defined() && results[i].is_complex() && !complex_inputs[i]) {
@@ -32,19 +32,17 @@ Tensors evaluate(Formula formula, const Tensors& grads, const Saved& saved,
 
 class FormulaNode final : public autograd::Node {
  public:
-  FormulaNode(const char* name, Formula formula, c10::ArrayRef<at::Tensor> inputs,
-              c10::ArrayRef<at::Tensor> tensors, c10::ArrayRef<c10::SymIntArrayRef> sizes,
-              c10::ArrayRef<c10::Scalar> scalars)
-      : name_(name), formula_(formula), scalars_(scalars.vec()) {
+  FormulaNode(const char* name, c10::ArrayRef<at::Tensor> inputs, Backward&& backward)
+      : name_(name),
+        formula_(backward.formula),
+        scalars_(std::move(backward.saved.scalars)),
+        sizes_(std::move(backward.saved.sizes)) {
     set_next_edges(autograd::collect_next_edges(inputs));
     for (const at::Tensor& input : inputs) {
       complex_inputs_.push_back(input.defined() && input.is_complex());
     }
-    for (const at::Tensor& tensor : tensors) {
+    for (const at::Tensor& tensor : backward.saved.tensors) {
       tensors_.emplace_back(tensor, /*is_output=*/false);
-    }
-    for (const c10::SymIntArrayRef shape : sizes) {
-      sizes_.push_back(shape.vec());
     }
   }
 
@@ -52,7 +50,7 @@ class FormulaNode final : public autograd::Node {
 
   Tensors apply(Tensors&& grads) override {
     const std::lock_guard lock(mutex_);
-    return evaluate(formula_, grads, unpack(), complex_inputs_);
+    return evaluate(formula_, grads, wanted(), unpack(), complex_inputs_);
   }
 
   void release_variables() override {
@@ -89,15 +87,15 @@ class FormulaNode final : public autograd::Node {
     std::for_each(saved.sizes.begin(), saved.sizes.end(), pack);
 
     const auto function = [formula = formula_, complex_inputs = complex_inputs_, scalars = scalars_,
-                           wanted = saved.wanted, tensors = tensors_.size(), sizes = sizes_.size()](
+                           wanted = wanted(), tensors = tensors_.size(), sizes = sizes_.size()](
                               const Tensors& incoming, const std::vector<c10::IValue>& values) {
       compiled::PackedArgs args(values);
-      Saved traced{{}, {}, scalars, wanted};
+      Saved traced{{}, {}, scalars};
       std::generate_n(std::back_inserter(traced.tensors), tensors,
                       [&] { return args.unpack<at::Tensor>(); });
       std::generate_n(std::back_inserter(traced.sizes), sizes,
                       [&] { return args.unpack<std::vector<c10::SymInt>>(); });
-      return evaluate(formula, incoming, traced, complex_inputs);
+      return evaluate(formula, incoming, wanted, traced, complex_inputs);
     };
     const auto& compiler = compiled::getPyCompilerInterface();
     const std::string bound = compiler->bind_function(swap.get_py_compiler(), name(), function,
@@ -114,18 +112,23 @@ class FormulaNode final : public autograd::Node {
 
  private:
   Saved unpack() const {
-    Saved saved{{}, sizes_, scalars_, {}};
+    Saved saved{{}, sizes_, scalars_};
     for (const autograd::SavedVariable& tensor : tensors_) {
       saved.tensors.push_back(tensor.unpack());
-    }
-    for (size_t i = 0; i < num_outputs(); ++i) {
-      saved.wanted.push_back(task_should_compute_output(i));
     }
     return saved;
   }
 
+  Wanted wanted() const {
+    Wanted wanted;
+    for (size_t i = 0; i < num_outputs(); ++i) {
+      wanted.push_back(task_should_compute_output(i));
+    }
+    return wanted;
+  }
+
   const char* name_;
-  Formula formula_;
+  Backward::Formula formula_;
   std::vector<c10::Scalar> scalars_;
   std::vector<bool> complex_inputs_;
   std::vector<autograd::SavedVariable> tensors_;
@@ -135,30 +138,29 @@ class FormulaNode final : public autograd::Node {
 // Older torch holds nodes by shared_ptr, with a deleter that unwinds long chains without
 // recursion; newer torch holds them by intrusive_ptr.
 template <class Node, class... Args>
-auto make_node(const Args&... args) {
+auto make_node(Args&&... args) {
   if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Node>) {
-    return c10::make_intrusive<Node>(args...);
+    return c10::make_intrusive<Node>(std::forward<Args>(args)...);
   } else {
-    return std::shared_ptr<Node>(new Node(args...), [](Node* node) { deleteNode(node); });
+    return std::shared_ptr<Node>(new Node(std::forward<Args>(args)...),
+                                 [](Node* node) { deleteNode(node); });
   }
 }
 
 }  // namespace
 
-void record(const char* name, Formula formula, c10::ArrayRef<at::Tensor> inputs,
-            c10::ArrayRef<at::Tensor> outputs, c10::ArrayRef<at::Tensor> tensors,
-            c10::ArrayRef<c10::SymIntArrayRef> sizes, c10::ArrayRef<c10::Scalar> scalars) {
-  const auto node = make_node<FormulaNode>(name, formula, inputs, tensors, sizes, scalars);
+void record(const char* name, c10::ArrayRef<at::Tensor> inputs, c10::ArrayRef<at::Tensor> outputs,
+            Backward backward) {
+  const auto node = make_node<FormulaNode>(name, inputs, std::move(backward));
   for (const at::Tensor& output : outputs) {
     autograd::set_history(output, node);
   }
 }
 
-void record_in_place(const char* name, Formula formula, c10::ArrayRef<at::Tensor> inputs,
-                     c10::function_ref<void()> change, c10::ArrayRef<at::Tensor> tensors,
-                     c10::ArrayRef<c10::SymIntArrayRef> sizes, c10::ArrayRef<c10::Scalar> scalars) {
+void record_in_place(const char* name, c10::ArrayRef<at::Tensor> inputs,
+                     c10::function_ref<void()> change, Backward backward) {
   autograd::check_inplace(inputs[0], /*requires_grad=*/true);
-  auto node = make_node<FormulaNode>(name, formula, inputs, tensors, sizes, scalars);
+  auto node = make_node<FormulaNode>(name, inputs, std::move(backward));
   change();
   autograd::rebase_history(inputs[0], std::move(node));
 }

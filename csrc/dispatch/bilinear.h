@@ -12,10 +12,13 @@
 
 namespace gems::dispatch {
 
+// b is saved before a, as ATen's mul does it: see kron's `routed`.
 template <class Op>
-Tensors bilinear_formula(const Tensors& grads, const Saved& saved) {
-  return Op::backward(grads[0], saved.for_input(1, 1), saved.for_input(0, 0), saved.sizes[0],
-                      saved.sizes[1]);
+Tensors bilinear_formula(const Tensors& grads, const Wanted& wanted, const at::Tensor& b,
+                         const at::Tensor& a, c10::SymIntArrayRef a_sizes,
+                         c10::SymIntArrayRef b_sizes) {
+  enum { kA, kB };
+  return Op::backward(grads[0], only_if(wanted[kB], a), only_if(wanted[kA], b), a_sizes, b_sizes);
 }
 
 // Op(da, b) + Op(a, db), leaving out the terms whose change is undefined.
@@ -30,10 +33,9 @@ template <class Op>
 at::Tensor bilinear_autograd(c10::DispatchKeySet keys, const at::Tensor& a, const at::Tensor& b) {
   const at::Tensor result = Operator<Op>::below_autograd(keys, a, b);
   if (needs_grad(a) || needs_grad(b)) {
-    // In the order in which ATen's mul saves them: see kron's `routed`.
-    record(Op::node_name, bilinear_formula<Op>, {a, b}, result,
-           {needs_grad(a) ? b : at::Tensor(), needs_grad(b) ? a : at::Tensor()},
-           {a.sym_sizes(), b.sym_sizes()});
+    record(Op::node_name, {a, b}, result,
+           save<bilinear_formula<Op>>(only_if(needs_grad(a), b), only_if(needs_grad(b), a),
+                                      a.sym_sizes(), b.sym_sizes()));
   }
   const at::Tensor da = tangent(a), db = tangent(b);
   if (da.defined() || db.defined()) {

@@ -5,8 +5,7 @@
 
 #include "dispatch/log.h"
 #include "gems/enable.h"
-#include "runtime/control.h"
-#include "runtime/switches.h"
+#include "runtime/hooks.h"
 
 namespace gems {
 namespace {
@@ -59,7 +58,7 @@ void enable(const std::vector<std::string>& only) {
   const std::lock_guard lock(mutex);
   for (const std::string& name : only) {
     TORCH_CHECK_VALUE(switches().contains(name), "gems::enable: no operator is named '", name,
-                      "'; there are ", c10::Join(", ", control::switches()));
+                      "'; there are ", c10::Join(", ", dispatch::switch_names()));
   }
   dispatch::read_log_setting();
   for (auto& [name, each] : switches()) {
@@ -74,9 +73,9 @@ void enable(const std::vector<std::string>& only) {
   }
 }
 
-std::vector<std::string> control::switches() { return names(/*only_those_on=*/false); }
+std::vector<std::string> dispatch::switch_names() { return names(/*only_those_on=*/false); }
 
-void enable() { enable(control::switches()); }
+void enable() { enable(dispatch::switch_names()); }
 
 void disable() { enable({}); }
 

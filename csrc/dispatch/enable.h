@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <string>
+#include <vector>
 
 namespace gems::dispatch {
 
@@ -15,5 +16,8 @@ using Installer = void (*)(torch::Library& aten, c10::DeviceType device);
 // The switch named `op`, which calls `install` before it is turned on. Nothing is ever
 // uninstalled, since removing a kernel crashes the threads that are inside it.
 const std::atomic<bool>& add_to_switch(const std::string& op, Installer install);
+
+// The names that gems::enable takes.
+std::vector<std::string> switch_names();
 
 }  // namespace gems::dispatch

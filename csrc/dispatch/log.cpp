@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "runtime/environment.h"
-#include "runtime/switches.h"
+#include "runtime/trace.h"
 
 namespace gems::dispatch {
 

@@ -1,14 +1,24 @@
-// The functional and `.out` kernels of an operator with one result, from a description of it:
+// An operator's CPU, CUDA and Meta kernels, from a description of it. They find the device, check,
+// log, guard the device and find the target, in that order.
 //
 //   struct Op {
 //     static constexpr const char* name = "gems::op";
+//     static Result check(args...);  // or a ResultPair or Results; sizes may be symbolic
+//     static R on_aten(args...);     // where there is no target; its type is the operator's
+//   };
+//
+// With an `.out` overload, it also has:
+//
+//     static void run(target, out, args...);      // our kernels; out is not empty
 //     static constexpr bool casts_to_out = ...;   // may out have another dtype?
 //     static constexpr bool updates_self = true;  // optional: may out be the first input?
 //     static ScalarType stored_as(dtype, out, args...);  // optional: `run` can round to this
-//     static Result check(args...);               // sizes may be symbolic
-//     static void run(target, out, args...);      // our kernels; out is not empty
-//     static at::Tensor on_aten(args...);         // where there is no target
-//   };
+//
+// Without one, it allocates its own results, of which there may be several:
+//
+//     static R compute(target, checked, args...);  // our kernels; `checked` is from `check`
+//     static R on_meta(checked, args...);          // optional: for results that are not dense
+//     static auto tensors_read(args...);           // optional: where some give only a shape
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -55,40 +65,48 @@ struct WithoutAutocast : c10::impl::ExcludeDispatchKeyGuard {
 template <class Op, class Signature = decltype(Op::on_aten)>
 class Operator;
 
-template <class Op, class... Args>
-class Operator<Op, at::Tensor(Args...)> {
+template <class Op, class R, class... Args>
+class Operator<Op, R(Args...)> {
+  static constexpr bool kHasOut = requires { Op::run; };
+
  public:
   static const auto& handle() {
-    static const auto found = find<at::Tensor(Args...)>(Op::name);
+    static const auto found = find<R(Args...)>(Op::name);
     return found;
   }
 
   // Through the dispatcher, as a user's call.
-  static at::Tensor call(Args... args) { return handle().call(args...); }
+  static R call(Args... args) { return handle().call(args...); }
   static at::Tensor& call_out(at::Tensor& out, Args... args) {
     static const auto found = find<at::Tensor&(Args..., at::Tensor&)>(Op::name, "out");
     return found.call(args..., out);
   }
 
   // For the Autograd kernel: the rest of the call.
-  static at::Tensor below_autograd(c10::DispatchKeySet keys, Args... args) {
+  static R below_autograd(c10::DispatchKeySet keys, Args... args) {
     const at::AutoDispatchBelowADInplaceOrView below;
     return handle().redispatch(keys & c10::after_autograd_keyset, args...);
   }
 
-  // Registers both overloads for CPU, CUDA and Meta, and what else `.out` needs.
+  // Registers each overload for CPU, CUDA and Meta, and what else `.out` needs.
   static void register_kernels(torch::Library& library) {
     register_backends(library, Op::name, TORCH_FN(functional));
-    register_backends(library, std::string(Op::name) + ".out", TORCH_FN(into));
-    register_out_kernels(library, Op::name);
+    if constexpr (kHasOut) {
+      register_backends(library, std::string(Op::name) + ".out", TORCH_FN(into));
+      register_out_kernels(library, Op::name);
+    }
   }
 
   // The backend kernels.
-  static at::Tensor functional(Args... args) {
-    const c10::Device device = common_device(Op::name, tensors_among(args...));
-    const Result result = Op::check(args...);
+  static R functional(Args... args) {
+    const c10::Device device = common_device(Op::name, tensors_read(args...));
+    const auto result = Op::check(args...);
     if (device.is_meta()) {
-      return allocate(result.sizes, result.dtype, device);
+      if constexpr (requires { Op::on_meta; }) {
+        return Op::on_meta(result, args...);
+      } else {
+        return allocate(result, device);
+      }
     }
     const LoggedCall logged(Op::name, args...);
     const c10::DeviceGuard guard(device);
@@ -112,18 +130,34 @@ class Operator<Op, at::Tensor(Args...)> {
   }
 
  private:
-  static at::Tensor compute(const std::optional<runtime::Target>& target, c10::Device device,
-                            const Result& result, Args... args) {
+  static auto tensors_read(Args... args) {
+    if constexpr (requires { Op::tensors_read; }) {
+      return Op::tensors_read(args...);
+    } else {
+      return tensors_among(args...);
+    }
+  }
+
+  template <class Checked>
+  static R compute(const std::optional<runtime::Target>& target, c10::Device device,
+                   const Checked& result, Args... args) {
     if (!target) {
       const WithoutAutocast guard;
-      // Contiguous, as the Meta kernel promises to compilers.
-      return Op::on_aten(args...).contiguous();
+      if constexpr (kHasOut) {
+        return Op::on_aten(args...).contiguous();  // as the Meta kernel promises to compilers
+      } else {
+        return Op::on_aten(args...);
+      }
     }
-    at::Tensor out = allocate(result.sizes, result.dtype, device);
-    if (out.numel() > 0) {
-      Op::run(target->for_a_new_result(), out, args...);
+    if constexpr (kHasOut) {
+      at::Tensor out = allocate(result, device);
+      if (out.numel() > 0) {
+        Op::run(target->for_a_new_result(), out, args...);
+      }
+      return out;
+    } else {
+      return Op::compute(target->for_a_new_result(), result, args...);
     }
-    return out;
   }
 
   static void write(const std::optional<runtime::Target>& target, const at::Tensor& out,

@@ -4,13 +4,9 @@
 #include <ATen/core/Tensor.h>
 #include <torch/library.h>
 
-namespace gems::dispatch {
+#include "dispatch/result.h"
 
-// What an operator's checks find out about its result.
-struct Result {
-  c10::SymDimVector sizes;
-  at::ScalarType dtype;
-};
+namespace gems::dispatch {
 
 // Throws unless `out` may receive the result: with `casts`, in any dtype that can_cast allows.
 void check_out(const char* op, const at::Tensor& out, const Result& result, bool casts);

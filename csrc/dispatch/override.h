@@ -18,7 +18,8 @@
 #include "dispatch/enable.h"
 #include "dispatch/operator.h"
 #include "dispatch/replaced.h"
-#include "runtime/switches.h"
+#include "runtime/hooks.h"
+#include "runtime/trace.h"
 
 namespace gems::dispatch {
 

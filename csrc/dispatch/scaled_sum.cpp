@@ -11,22 +11,6 @@ bool any_needs_grad(const Terms& terms) {
   return needs_grad(terms.self) || needs_grad(terms.a) || needs_grad(terms.b);
 }
 
-// What the formula reads.
-struct Kept {
-  std::array<at::Tensor, 2> tensors;
-  std::array<c10::SymIntArrayRef, 3> sizes;
-  std::array<c10::Scalar, 4> scalars;
-
-  Kept(const Derivatives& derivatives, const Terms& terms)
-      : tensors{needs_grad(terms.b) ? terms.a : at::Tensor(),
-                needs_grad(terms.a) ? terms.b : at::Tensor()},
-        sizes{terms.self.defined() ? terms.self.sym_sizes() : c10::SymIntArrayRef(),
-              terms.a.sym_sizes(), terms.b.sym_sizes()} {
-    const auto [first, second] = derivatives.notes(terms);
-    scalars = {terms.beta, terms.alpha, first, second};
-  }
-};
-
 at::Tensor differential(const Derivatives& derivatives, const Terms& terms) {
   const bool changes =
       tangent(terms.self).defined() || tangent(terms.a).defined() || tangent(terms.b).defined();
@@ -52,9 +36,7 @@ at::Tensor self_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,
 void record_sum(const char* node_name, const Derivatives& derivatives, const Terms& terms,
                 const at::Tensor& result) {
   if (any_needs_grad(terms)) {
-    const Kept kept(derivatives, terms);
-    record(node_name, derivatives.formula, {terms.self, terms.a, terms.b}, result, kept.tensors,
-           kept.sizes, kept.scalars);
+    record(node_name, {terms.self, terms.a, terms.b}, result, derivatives.backward(terms));
   }
   set_tangent(result, differential(derivatives, terms));
 }
@@ -63,9 +45,7 @@ void record_sum_in_place(const char* node_name, const Derivatives& derivatives, 
                          c10::function_ref<void()> change) {
   const at::Tensor changed = differential(derivatives, terms);  // first: a or b may be self
   if (any_needs_grad(terms)) {
-    const Kept kept(derivatives, terms);
-    record_in_place(node_name, derivatives.formula, {terms.self, terms.a, terms.b}, change,
-                    kept.tensors, kept.sizes, kept.scalars);
+    record_in_place(node_name, {terms.self, terms.a, terms.b}, change, derivatives.backward(terms));
   } else {
     change();
   }

@@ -16,13 +16,20 @@ namespace gems::dispatch {
 struct Terms {
   const at::Tensor &self, &a, &b;
   const c10::Scalar &beta, &alpha;
+
+  // Each of a and b is read only by the other's gradient.
+  at::Tensor a_to_save() const { return only_if(needs_grad(b), a); }
+  at::Tensor b_to_save() const { return only_if(needs_grad(a), b); }
+  c10::SymIntArrayRef self_sizes() const {
+    return self.defined() ? self.sym_sizes() : c10::SymIntArrayRef();
+  }
 };
 
+// The node's inputs.
+enum Term { kSelf, kA, kB };
+
 struct Derivatives {
-  // It finds the tensors a and b, the sizes of self, a and b, and the scalars beta, alpha and
-  // `notes`. Each of a and b is saved only for the other's gradient.
-  Formula formula;
-  std::array<c10::Scalar, 2> (*notes)(const Terms& terms);
+  Backward (*backward)(const Terms& terms);
   // The result's tangent, in memory of its own. Some term has one.
   at::Tensor (*differential)(const Terms& terms);
 };

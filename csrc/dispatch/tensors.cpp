@@ -26,7 +26,7 @@ std::string shape_of(c10::SymIntArrayRef sizes) {
 c10::Device common_device(const char* op, c10::ArrayRef<const at::Tensor*> tensors) {
   const c10::Device device = tensors.front()->device();
   for (const at::Tensor* tensor : tensors) {
-    if (!tensor || !tensor->defined()) {
+    if (!tensor->defined()) {
       continue;
     }
     TORCH_CHECK(tensor->device() == device, op, ": expected all tensors on one device, got ",

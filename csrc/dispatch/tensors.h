@@ -32,11 +32,16 @@ c10::SmallVector<const at::Tensor*, 8> tensors_among(const Args&... args) {
   return found;
 }
 
+// An optional argument, which is absent where the tensor is undefined.
+inline std::optional<at::Tensor> given(const at::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
+
 // Whether a size is known to be 1. Asking puts no guard on a symbolic size that cannot be.
 inline bool is_single(const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); }
 
 // The device of the first tensor. Throws if another is elsewhere, or if one has had its memory
-// freed, as offloading does. Null and undefined tensors pass.
+// freed, as offloading does.
 c10::Device common_device(const char* op, c10::ArrayRef<const at::Tensor*> tensors);
 
 // Throws NotImplementedError unless the dtype is fp16, bf16, fp32, fp64, complex64 or complex128.

@@ -5,8 +5,9 @@
 #include "dispatch/bilinear.h"
 #include "dispatch/override.h"
 #include "gems/gems.h"
-#include "ops/kron/forward.h"
+#include "ops/kron/gradients.h"
 #include "ops/kron/kron.h"
+#include "ops/kron/multiply.h"
 
 namespace gems::ops {
 namespace {

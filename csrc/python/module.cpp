@@ -3,20 +3,21 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "control/table.h"
 #include "gems/enable.h"
-#include "runtime/control.h"
 
 namespace py = pybind11;
 namespace control = gems::control;
+using gems::runtime::Launch;
 
 PYBIND11_MODULE(_C, module) {
   const auto address = py::module_::import("gems._loader").attr("control").cast<intptr_t>();
   const auto& table = *reinterpret_cast<const control::Table*>(address);
 
-  py::class_<control::Launch>(module, "Launch")
-      .def_readonly("symbol", &control::Launch::symbol)
-      .def_readonly("grid", &control::Launch::grid)
-      .def_readonly("words", &control::Launch::words);
+  py::class_<Launch>(module, "Launch")
+      .def_readonly("symbol", &Launch::symbol)
+      .def_readonly("grid", &Launch::grid)
+      .def_readonly("words", &Launch::words);
   module.def("enable", py::overload_cast<const std::vector<std::string>&>(&gems::enable),
              py::arg("only"));
   module.def("enabled", &gems::enabled);

@@ -14,10 +14,10 @@ namespace gems::runtime {
 // A size, stride or flag. Never negative.
 using Index = int64_t;
 
-constexpr Index kNarrowLimit = 1 << 30;  // the bound on the indices of a 32-bit variant
-constexpr Index kVectorBytes = 16;       // the widest load or store of one thread
-constexpr Index kLineBytes = 128;        // a cache line
-constexpr Index kSectorBytes = 32;       // the part of a line that memory moves
+constexpr Index kIndex32Limit = 1 << 30;  // the bound on the indices of a 32-bit variant
+constexpr Index kVectorBytes = 16;        // the widest load or store of one thread
+constexpr Index kLineBytes = 128;         // a cache line
+constexpr Index kSectorBytes = 32;        // the part of a line that memory moves
 
 constexpr Index ceil_div(Index count, Index size) { return (count + size - 1) / size; }
 constexpr Index round_up(Index count, Index size) { return ceil_div(count, size) * size; }
@@ -57,13 +57,13 @@ struct Batch {
   Batch transposed() const { return {data, batch_stride, column_stride, row_stride, matrix_span}; }
 };
 
-// A batch of matrices for the copy engine (TMA). The launcher encodes it for the variant's tile.
+// A batch of matrices for TMA. The launcher encodes it for the variant's tile.
 struct Descriptor {
   Pointer data;
   std::array<Index, 3> sizes{};  // outermost first
   std::array<Index, 3> strides{};
 
-  // Whether the engine can address it.
+  // Whether TMA can address it.
   bool encodable() const {
     if (data.address == 0 || data.address % kVectorBytes != 0 || strides[2] != 1) {
       return false;
@@ -79,11 +79,11 @@ struct Descriptor {
   }
 };
 
-// Scratch for sums that are split into parts. Null where they are not.
+// Scratch for the partial sums of a split reduction, or null.
 struct Partials {
   Pointer data;
-  Index parts = 0;
-  Index part_stride = 0;
+  Index splits = 0;
+  Index split_stride = 0;
   Index element_stride = 0;
 };
 

@@ -33,7 +33,7 @@ struct Cubin {
   mutable std::atomic<uint64_t> ready_devices{0};  // one bit each
 };
 
-// A variant, apart from its kernel's types.
+// What the launcher needs of a variant, whatever its kernel.
 struct Program {
   const char* symbol;
   int warps;
@@ -53,7 +53,7 @@ struct Program {
 template <class Kernel>
 struct Variant : Program {
   typename Kernel::Config config;  // its constexpr parameters
-  bool narrow;                     // 32-bit indices
+  bool index32;                    // 32-bit indexing
   bool (*accepts)(const typename Kernel::Args&);
 };
 

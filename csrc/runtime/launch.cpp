@@ -3,9 +3,11 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/SmallVector.h>
 
+#include <cstring>
 #include <mutex>
 
 #include "runtime/driver.h"
+#include "runtime/trace.h"
 
 namespace gems::runtime {
 namespace {
@@ -74,7 +76,7 @@ void encode(const Driver& api, const Descriptor& tensor, const Box& box, CUtenso
           sizes.data(), strides.data(), tile.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
           static_cast<CUtensorMapSwizzle>(box.swizzle), CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
           CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-      "describe a tensor to the copy engine");
+      "encode a TMA descriptor");
 }
 
 }  // namespace
@@ -107,7 +109,12 @@ void launch_program(const Target& target, const Program& program, Grid grid, con
                     size_t bytes) {
   TORCH_CHECK(grid[0] <= kMaxGrid[0] && grid[1] <= kMaxGrid[1], program.symbol,
               ": the tensors are too large for one grid, needing ", grid[0], " by ", grid[1]);
-  if (intercept(target, program, grid, args, bytes)) {
+  const auto record = [&] {
+    Launch launch{program.symbol, grid, std::vector<int64_t>(bytes / sizeof(int64_t))};
+    std::memcpy(launch.words.data(), args, bytes);
+    return launch;
+  };
+  if (note_launch(program.symbol, record) || run_hook(target, record)) {
     return;
   }
   const Driver& api = driver();

@@ -6,8 +6,8 @@
 #include <array>
 #include <limits>
 
+#include "runtime/hooks.h"
 #include "runtime/kernel.h"
-#include "runtime/switches.h"
 #include "runtime/target.h"
 
 namespace gems::runtime {
@@ -85,11 +85,11 @@ bool is_forced() {
 }
 
 // The cost, for a kernel whose variants differ only in the width of their indices.
-constexpr auto prefer_narrow = [](const auto& variant) { return variant.narrow ? 1.0 : 2.0; };
+constexpr auto prefer_index32 = [](const auto& variant) { return variant.index32 ? 1.0 : 2.0; };
 
 // How many programs a multiprocessor holds at once. `static_bytes` is shared memory that the
 // kernel declares for itself.
-inline Index resident(const Target& target, const Program& program, Index static_bytes = 0) {
+inline Index occupancy(const Target& target, const Program& program, Index static_bytes = 0) {
   const Capacity& room = target.capacity;
   const Cubin& cubin = *program.cubin_for(target.arch);
   const Index shared = cubin.shared_bytes + static_bytes + room.reserved_bytes;
@@ -99,15 +99,16 @@ inline Index resident(const Target& target, const Program& program, Index static
   return std::max<Index>(most, 1);
 }
 
-// How many times `count` a cover of it with tiles of `size` is: 1 when they divide it.
+// `count` rounded up to whole tiles of `size`, over `count`: 1 when no lane is masked.
 inline double padding(Index count, Index size) {
   return static_cast<double>(round_up(count, size)) / static_cast<double>(count);
 }
 
-// A loop of `steps` cut into `parts` programs along grid axis 1, each taking `chunk` steps.
+// A loop, such as that over K, split among `count` programs on grid axis 1, with `chunk` steps
+// each.
 struct Split {
   Index chunk;
-  Index parts;
+  Index count;
 };
 
 // Cuts the loop until the grid, `tiles` wide, has `programs_per_sm` on each multiprocessor, but
@@ -118,8 +119,8 @@ inline Split split_loop(const Target& target, Index steps, Index tiles, double p
   const auto programs = static_cast<Index>(per_sm * target.multiprocessors);
   const Index wanted = std::clamp<Index>(programs / tiles, 1, kMaxGrid[1]);
   const Index chunk = std::max(ceil_div(steps, wanted), min_chunk);
-  const Index parts = std::max<Index>(ceil_div(steps, chunk), 1);
-  return {ceil_div(steps, parts), parts};
+  const Index count = std::max<Index>(ceil_div(steps, chunk), 1);
+  return {ceil_div(steps, count), count};
 }
 
 }  // namespace gems::runtime

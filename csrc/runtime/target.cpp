@@ -10,9 +10,10 @@
 
 #include "runtime/driver.h"
 #include "runtime/environment.h"
+#include "runtime/hooks.h"
 #include "runtime/kernel.h"
 #include "runtime/plan.h"
-#include "runtime/switches.h"
+#include "runtime/trace.h"
 
 namespace gems::runtime {
 namespace {

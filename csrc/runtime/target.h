@@ -20,13 +20,13 @@ struct Target {
   int multiprocessors;
   int shared_bytes;  // the most that a block may use
   Capacity capacity;
-  // Whether the call's kernels may let the stream's next one start before they have written. Not
-  // where they write a caller's tensor, which another library's kernel may read before its wait.
-  bool may_admit_next = false;
+  // Programmatic dependent launch: may the stream's next kernel start before this call has written?
+  // Not if it writes a caller's tensor, which another library's kernel may read before its wait.
+  bool may_launch_dependents = false;
 
   Target for_a_new_result() const {
     Target copy = *this;
-    copy.may_admit_next = true;
+    copy.may_launch_dependents = true;
     return copy;
   }
 };

@@ -1,4 +1,4 @@
-# gems/enable.h and csrc/runtime/control.h document these.
+# gems/enable.h and csrc/control/table.h document these.
 
 from collections.abc import Callable
 

@@ -8,7 +8,7 @@ import torch
 
 _REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir <the gems source folder>"
 
-control = 0  # the address of the functions behind gems._C; see csrc/runtime/control.h
+control = 0  # the address of the functions behind gems._C; see csrc/control/table.h
 
 
 def _minor(version: str) -> str:

@@ -21,7 +21,7 @@ def fill(out: Pointer, count: Index, step: Index, BLOCK: tl.constexpr):
 
 KERNELS = [Kernel(fill, [
     Variant("fast", {"out": F32}, {"BLOCK": 512}, 4,
-            multiples={"out": 16}, equal={"step": 1}, narrow=True),
+            multiples={"out": 16}, equal={"step": 1}, index32=True),
     Variant("general", {"out": F32}, {"BLOCK": 128}, 4),
 ])]
 """

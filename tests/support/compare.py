@@ -1,16 +1,15 @@
 """PyTorch as the oracle, and how near to it a result must be."""
 
+from types import SimpleNamespace
+
 import torch
 
-from support import compositions
-from support.compositions import dense_kron
+from gems._calls import OPERATORS
 from support.tensors import bf16, c64, c128, f16, f32, f64, normal
 
 TOLERANCE = {f16: 2e-3, bf16: 1.6e-2, f32: 2e-5, f64: 1e-12, c64: 2e-5, c128: 1e-12}
 
-
-ORACLES = {"kron": dense_kron, "outer": torch.outer, "mv": torch.mv, "gather": torch.gather}
-ORACLES |= {name: getattr(compositions, name) for name in ("bkron", "addkron", "bmm", "baddbmm")}
+references = SimpleNamespace(**{name: each.reference for name, each in OPERATORS.items()})
 
 
 def exactly(function, *inputs, **kwargs):
@@ -68,7 +67,7 @@ def with_gradients(function, inputs, make=normal, layout=None):
 
 
 def assert_slices(result, compute, check, width=3):
-    """For a result too big to repeat: its rows at both ends and 30 places in between."""
+    """For a result too big to repeat: its rows at both ends and 30 more in between."""
     for i in range(32):
         start = (len(result) - width) * i // 31
         check(result[start : start + width], compute(slice(start, start + width)))

@@ -8,7 +8,7 @@ import torch
 
 from support import DEVICE, ON_GPU
 from support import tensors as t
-from support.compare import ORACLES, assert_close, assert_equal, assert_exact, with_gradients
+from support.compare import assert_close, assert_equal, assert_exact, references, with_gradients
 from support.pairwise import each_pair
 from support.tensors import bf16, c64, c128, changed, f16, f32, f64, i8, i16, i32, i64, u8
 
@@ -54,7 +54,7 @@ class Contract:
 
     @property
     def oracle(self):
-        return ORACLES[self.name]
+        return getattr(references, self.name)
 
     def inputs(self, shapes=None, dtype=f32, make=t.normal):
         return [make(*shape, dtype=dtype) for shape in shapes or self.odd]
@@ -325,5 +325,5 @@ class ProductContract(Contract):
         for dtypes in [(f32, f32), (f32, f64), (f64, f32)]:
             launches.clear()
             self.check_values(self.pair(dtypes, self.aligned))
-            (symbol,) = launches
-            assert "f32" in symbol
+            (variant,) = launches.variants
+            assert f32 in (variant.dtypes["x"], variant.dtypes["y"])

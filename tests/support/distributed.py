@@ -57,16 +57,15 @@ class Model(torch.nn.Module):
 
     def __init__(self, functions):
         super().__init__()
-        self.functions, self.groups = functions, torch.nn.ModuleDict()
+        self.functions, self.groups, self.others = functions, torch.nn.ModuleDict(), {}
         for name in PUBLIC:
-            tensors = inputs(name, t.f32)
-            self.groups[name] = torch.nn.ParameterList(tensors[i] for i in differentiable(name))
-        self.index = inputs("gather")[1]
+            tensors, count = inputs(name, t.f32), len(differentiable(name))
+            self.groups[name] = torch.nn.ParameterList(tensors[:count])
+            self.others[name] = tensors[count:]
 
     def forward(self, scale):
         results = (
-            self.functions[name](*group, *[self.index] * (name == "gather"))
-            for name, group in self.groups.items()
+            self.functions[name](*group, *self.others[name]) for name, group in self.groups.items()
         )
         return sum((scale * result).sin().sum() for result in results)
 
@@ -98,12 +97,12 @@ def data_parallel(mesh, launches):
         for functions, switch in [(OURS, gems.disable), (THEIRS, gems.enable)]:
             model = Model(functions)
             model.load_state_dict(initial)
-            model.index, wrapped = reference.index, wrap(model)
+            model.others, wrapped = reference.others, wrap(model)
             launches.clear()
             with switch():
                 wrapped(1 + dist.get_rank()).backward()
             torch.optim.SGD(model.parameters(), lr=0.1).step()
-            assert any("kron_backward" in symbol for symbol in launches)
+            assert "kron_backward" in launches.kernels
             assert_close([whole(x) for x in model.parameters()], list(reference.parameters()))
 
 

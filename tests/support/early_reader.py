@@ -31,5 +31,5 @@ def read_early(seen, weights, step):
 
 
 def copy_late(out, source):
-    """A copy that admits the next kernel before it has written."""
+    """A copy that lets the next kernel start before it has written."""
     _copy_late[(len(out) // SAMPLES,)](out, source, SAMPLES)

@@ -19,14 +19,16 @@ from aot.declaration import DEPENDENT_LAUNCH
 from aot.parameters import DESCRIPTOR_RANK, POINTER_WORDS
 from gems_kernels.common import stream, table
 from support import hints, replay
-from support.variants import VARIANTS, check_assumptions, leaves_of
+from support.variants import DECLARED, check_assumptions, leaves_of
 
 INTEGERS = {"i32": np.int32, "i64": np.int64, "u64": np.uint64}
 
 builder = interpreter.interpreter_builder
 lock = threading.Lock()  # the interpreter has global state
 regions = []  # the running launch's tensors, as ranges of addresses
-order = types.SimpleNamespace(waited=False, admitted=False)  # of the running program; of its launch
+order = types.SimpleNamespace(
+    waited=False, launched_dependents=False
+)  # of the program; of its launch
 
 
 def check_bounds(pointers, mask):
@@ -156,21 +158,21 @@ def stand_in_for_the_table():
 def stand_in_for_the_stream():
     """The inline PTX in gems_kernels/common/stream.py. A prefetch must stay inside its tensor."""
 
-    def admit():
-        assert order.waited, "a program admits the next kernel before its wait"
-        order.admitted = True
+    def launch_dependents():
+        assert order.waited, "a program launches dependents before its wait"
+        order.launched_dependents = True
 
     def prefetch(base, offsets, mask):
         check_bounds((base + offsets).handle, as_booleans(mask.handle))
 
     stream.gdc_wait = lambda: setattr(order, "waited", True)
-    stream.gdc_launch_dependents, stream.prefetch = admit, prefetch
+    stream.gdc_launch_dependents, stream.prefetch = launch_dependents, prefetch
     stream.wait_for_stores = lambda *_: None
 
 
 def patch_language_once():
     """The interpreter would patch the language again on each call of a helper, at 1 ms a time."""
-    kernel, _ = next(iter(VARIANTS.values()))
+    kernel, _ = next(iter(DECLARED.values()))
     for function in (kernel.function.fn, tl.sum.fn):
         interpreter._patch_lang(function)
     interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
@@ -222,8 +224,8 @@ def argument(leaf, variant, words):
 
 
 def run(launch):
-    """Whether it admitted the stream's next kernel early."""
-    kernel, variant = VARIANTS[launch.symbol]
+    """Whether it let the stream's next kernel start early."""
+    kernel, variant = DECLARED[launch.symbol]
     words, leaves = launch.words, leaves_of(launch.symbol)
     check_assumptions(launch)
     arguments = kernel.nest({leaf.path: argument(leaf, variant, words) for leaf in leaves})
@@ -236,9 +238,9 @@ def run(launch):
             if leaf.dtype
         ]
         builder.set_grid_dim(*launch.grid, 1)
-        order.admitted = False
+        order.launched_dependents = False
         for x, y in itertools.product(*map(range, launch.grid)):
             builder.set_grid_idx(x, y, 0)
             order.waited = False
             kernel.function(**arguments)
-        return order.admitted
+        return order.launched_dependents

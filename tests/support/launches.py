@@ -5,6 +5,7 @@ import pytest
 from aot.archs import SHARED_MEMORY
 from gems import _C
 from support import ARCH, ON_GPU
+from support.variants import VARIANTS
 
 if not ON_GPU:
     from support import interpreter
@@ -24,7 +25,15 @@ def stand_in(hook, multiprocessors, arch):
 class Launches(list):
     """The symbol of each launch."""
 
-    last_admitted = False  # whether the last let the next kernel start early; unknown on a GPU
+    last_launched_dependents = False  # unknown on a GPU
+
+    @property
+    def variants(self):
+        return [VARIANTS[symbol] for symbol in self]
+
+    @property
+    def kernels(self):
+        return [variant.kernel for variant in self.variants]
 
     def watch(self, arch, multiprocessors):
         """A real GPU keeps its own plans."""
@@ -32,7 +41,7 @@ class Launches(list):
         def hook(launch):
             self.append(launch.symbol)
             if not ON_GPU:
-                self.last_admitted = interpreter.run(launch)
+                self.last_launched_dependents = interpreter.run(launch)
 
         stand_in(hook, 0 if ON_GPU else multiprocessors, arch)
 

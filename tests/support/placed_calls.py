@@ -1,7 +1,6 @@
 """A call with one variant forced, and its tensors placed where a test wants them."""
 
 import functools
-import re
 
 import torch
 from torch.utils._pytree import tree_map
@@ -10,8 +9,15 @@ from gems import _C
 from support import placings
 from support import tensors as t
 from support.compare import assert_equal
-from support.variant_calls import expected
 from support.variants import check_assumptions, leaves_of
+
+
+def expected(call, inputs, dtype):
+    """In the widest dtypes, and rounded once."""
+    wide = (
+        x.to(torch.promote_types(x.dtype, t.f64)) if x.dtype in t.INEXACT else x for x in inputs
+    )
+    return tree_map(lambda x: x.to(dtype), call.reference(*wide))
 
 
 class PlacedCall:
@@ -19,17 +25,19 @@ class PlacedCall:
     the others lie where `home` puts them.
     """
 
-    def __init__(self, symbol, call, launches, home=placings.dense):
-        self.symbol, self.call, self.launches, self.home = symbol, call, launches, home
-        self.want = expected(call)
-        poison = [t.junk(*self.want.shape, dtype=self.want.dtype)] if call.has_out else []
-        self.operands = [*call.inputs, *poison]
+    def __init__(self, variant, call, launches, home=placings.dense):
+        self.variant, self.call, self.launches, self.home = variant, call, launches, home
+        self.symbol, self.has_out = variant.symbol, call.operator.has_out
+        self.operands = [operand.make(t.DEVICE) for operand in call.operands]
+        self.want = expected(call, self.operands, variant.dtype)
+        if self.has_out:
+            self.operands.append(t.junk(*self.want.shape, dtype=self.want.dtype))
         self.at_home = [*map(home, self.operands)]
 
     def apply(self, moved):
         tensors = [moved.get(i, x) for i, x in enumerate(self.at_home)]
         _C.force(self.symbol, self.call.programs_per_sm)
-        if self.call.has_out:
+        if self.has_out:
             return self.call.ours(*tensors[:-1], out=tensors[-1])
         return self.call.ours(*tensors)
 
@@ -52,23 +60,23 @@ class PlacedCall:
 
     def run(self, moved, guard_bands=True):
         """With `guard_bands`, all else in the storage of `out` must stay poisoned."""
-        if self.call.has_out:
-            out = moved.get(len(self.call.inputs), self.at_home[-1])
+        if self.has_out:
+            out = moved.get(len(self.call.operands), self.at_home[-1])
             # Left unwritten, a result shows initcheck any element that is skipped. But that tool
             # cannot see TMA's stores.
-            stores_by_tma = re.search("(tma|strips)(?!.*threads)", self.symbol)
+            stores_by_tma = any(map(self.variant.constants.get, ("TMA", "TMA_STORE")))
             if self.home is placings.bare and not stores_by_tma:
                 out = torch.empty_like(out)
             else:
                 out.copy_(self.operands[-1])
-            moved = moved | {len(self.call.inputs): out}
+            moved = moved | {len(self.call.operands): out}
             before = t.storage(out).clone() if guard_bands else None
         self.launches.clear()
         got = self.apply(moved)
         assert self.symbol in self.launches
         assert_equal(tree_map(lambda x: x.to(self.operands[0].device), got), self.want)
-        if self.call.has_out:
-            assert not self.launches.last_admitted, "the next kernel may find `out` unwritten"
+        if self.has_out:
+            assert not self.launches.last_launched_dependents, "the next may find `out` unwritten"
             if guard_bands:
                 out.copy_(self.operands[-1])
                 assert_equal(t.storage(out), before)

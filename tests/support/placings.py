@@ -8,7 +8,7 @@ import mmap
 
 import torch
 
-from aot.declaration import NARROW_LIMIT
+from aot.declaration import INDEX32_LIMIT
 from support import DEVICE, ON_GPU
 from support import tensors as t
 
@@ -17,8 +17,8 @@ MAP_NORESERVE = 0x4000
 # Spans, in elements. The margin covers the rounding of a stride to whole vectors.
 MARGIN = 2**20
 UNDER_THE_LIMIT, PAST_THE_LIMIT, PAST_INT32 = (
-    NARROW_LIMIT - 1,
-    NARROW_LIMIT + MARGIN,
+    INDEX32_LIMIT - 1,
+    INDEX32_LIMIT + MARGIN,
     2**31 + MARGIN,
 )
 

@@ -35,6 +35,19 @@ def python(*arguments, path=(), **options):
     return run(sys.executable, *arguments, PYTHONPATH=folders, **options)
 
 
+WATCHED = """
+import torch, gems
+from support.launches import watch
+from support.operators import ROUTED, THEIRS, inputs, step
+launches = watch()
+"""
+
+
+def watched(script, **variables):
+    """Runs a script whose launches are recorded, and with no GPU interpreted."""
+    return python("-c", WATCHED + script, path=SUPPORT, **variables)
+
+
 def cmake(*arguments, **options):
     """As in a shell where this Python's environment is active."""
     folders = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])

@@ -1,4 +1,4 @@
-"""What bmm and baddbmm must both do. Sizes are (batches, rows, depth, columns)."""
+"""What bmm and baddbmm must both do. Sizes are (batches, rows, K, columns)."""
 
 import itertools
 import math
@@ -22,7 +22,7 @@ EMPTY = [(0, 3, 4, 5), (2, 0, 4, 5), (2, 3, 4, 0), (0, 0, 0, 0), (3, 17, 0, 5), 
 
 class BatchedProductContract(Contract):
     @staticmethod
-    def shapes(batches, rows, depth, columns):
+    def shapes(batches, rows, size_k, columns):
         raise NotImplementedError
 
     @pytest.fixture
@@ -55,7 +55,7 @@ class BatchedProductContract(Contract):
         _C.force("gems_mv_f32_general", programs_per_sm=64)
         out = layout(t.junk(1, sizes[1], sizes[3]))
         self.check_exactly([layout(x) for x in self.sized(sizes)], out)
-        assert launches[0] == "gems_mv_f32_general" and "mv_sum" in launches[1]
+        assert launches[0] == "gems_mv_f32_general" and launches.kernels[1] == "reduce_partials"
 
     @pytest.mark.gpu
     @each("dtype", [f16, bf16, f32])
@@ -82,7 +82,7 @@ class BatchedProductContract(Contract):
         out = t.junk(sizes[0], sizes[1], sizes[3], dtype=dtype)
         self.check_exactly(inputs, draw.choice((*usual, draw.choice(t.WRITABLE)))(out))
 
-    def test_empty_and_no_depth(self):
+    def test_empty_and_zero_k(self):
         for sizes, dtype in itertools.product(EMPTY, (f32, f16, c128)):
             inputs = self.sized(sizes, dtype)
             self.check_gradients(inputs, t.whole, check=assert_equal)
@@ -180,9 +180,9 @@ class BatchedProductContract(Contract):
                 self.refused(RuntimeError, "expected two 3-D batches", [*bias, *pair])
         for shape in [(1, 3, 4), (3, 3, 4)]:
             self.refused(RuntimeError, "batch size mismatch", [*bias, t.normal(*shape), b])
-        for depth in (0, 1, 6):
-            message = rf"size mismatch, cannot multiply shapes \(2, 3, {depth}\) and \(2, 4, 5\)"
-            self.refused(RuntimeError, message, [*bias, t.normal(2, 3, depth), b])
+        for size_k in (0, 1, 6):
+            message = rf"size mismatch, cannot multiply shapes \(2, 3, {size_k}\) and \(2, 4, 5\)"
+            self.refused(RuntimeError, message, [*bias, t.normal(2, 3, size_k), b])
 
     def test_bad_dtypes(self):
         self.check_exactly(self.sized((2, 3, 4, 5)))

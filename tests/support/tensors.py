@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from gems._calls import values
 from support import DEVICE
 
 f16, bf16, f32, f64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
@@ -15,37 +16,18 @@ INEXACT = (*FLOATS, c64, c128)
 DTYPES = (*INTEGRAL, *INEXACT)
 
 
-def normal(*shape, dtype=f32):
-    """Normal values; integers cover their whole range."""
-    if dtype in INEXACT:
-        values = torch.randn(shape, dtype=c128 if dtype.is_complex else f64)
-    else:
-        values = torch.randint(*((0, 2) if dtype == torch.bool else (-(2**63), 2**63 - 1)), shape)
-    return values.to(dtype).to(DEVICE)
+def on_the_device(make):
+    return lambda *sizes, **dtype: make(*sizes, **dtype, device=DEVICE)
 
 
-def whole(*shape, dtype=f32):
-    """Whole numbers in [-3, 3]: sums of their products do not depend on the order."""
-    if dtype.is_complex:
-        return torch.complex(whole(*shape), whole(*shape)).to(dtype)
-    return (
-        torch.empty(shape, dtype=dtype if dtype in FLOATS else i8, device=DEVICE)
-        .random_(-3, 4)
-        .to(dtype)
-    )
+normal, whole, sparse = map(on_the_device, (values.normal, values.whole, values.sparse))
+one_a_row, indices = map(on_the_device, (values.one_a_row, values.indices))
 
 
-def sparse(*shape, dtype=f32):
-    """Mostly zeros, and otherwise 1 or -1: even bf16 holds the sums of their products."""
-    values = whole(*shape, dtype=dtype)
-    return torch.where(values.abs() == 1, values, 0)
-
-
-def one_a_row(rows, columns, dtype=f32):
-    """Each row has one entry of 1 or -1, and they are spread evenly over the columns."""
-    places = torch.randperm(max(rows, columns))[:rows] % columns
-    signs = 2 * torch.randint(2, (rows, 1)) - 1
-    return (signs * (places[:, None] == torch.arange(columns))).to(dtype).to(DEVICE)
+def meta_results(call):
+    """The shapes and dtypes of a described call's results."""
+    found = call.ours(*(torch.empty(x.shape, dtype=x.dtype, device="meta") for x in call.operands))
+    return [found] if torch.is_tensor(found) else found
 
 
 def extreme(*shape, dtype=f32):
@@ -57,10 +39,6 @@ def extreme(*shape, dtype=f32):
     )
     pool = torch.cat([sizes, -sizes]).to(dtype)
     return pool[torch.randint(len(pool), shape)].to(DEVICE)
-
-
-def indices(limit, *shape, dtype=i64):
-    return torch.randint(max(limit, 1), shape).to(dtype).to(DEVICE)
 
 
 def full(value, *shape, dtype=f32):

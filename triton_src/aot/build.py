@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 
 import triton
 
-from aot import codegen, cubins, fingerprints, sources
+from aot import codegen, cubins, fingerprints, manifest, sources
 from aot.archs import SUPPORTED, ptx_arch
 from aot.cache import Cache, default_folder
 from aot.cubins import Cubin
@@ -160,7 +160,8 @@ def main() -> None:
     images = _write_images(_cubins(options.archs, options.host, cache), output / "images")
     cache.trim()
     catalogue = codegen.catalogue(MODULES, options.archs, options.host, triton.__version__)
-    texts = {"catalogue.cpp": catalogue}
+    built = {symbol: VARIANTS[symbol] for symbol in sorted(images)}
+    texts = {"catalogue.cpp": catalogue, "variants.json": manifest.text(built)}
     for module, kernels in MODULES.items():
         texts[f"kernels/{module}.h"] = codegen.header(kernels)
         texts[f"kernels/{module}.cpp"] = codegen.source(module, kernels, images)

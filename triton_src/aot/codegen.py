@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from aot.cubins import Cubin
-from aot.declaration import NARROW_LIMIT, Kernel, Leaf, Variant
+from aot.declaration import INDEX32_LIMIT, Kernel, Leaf, Variant
 from aot.dtypes import TF32
 from aot.parameters import DESCRIPTOR_RANK, MAX_DIMS, POINTER_WORDS, WORDS
 
@@ -54,12 +54,12 @@ def guards(kernel: Kernel, variant: Variant) -> Iterator[str]:
                 value += ".data"
             yield f"{value}.holds({{{types}}})"
             if leaf.span:
-                yield f"args.{leaf.span[0]} < {NARROW_LIMIT}"
+                yield f"args.{leaf.span[0]} < {INDEX32_LIMIT}"
             value += ".address"
         if leaf.name in variant.equal:
             yield f"{value} == {variant.equal[leaf.name]}"
         elif leaf.type == "i32":
-            yield f"{value} < {NARROW_LIMIT}"
+            yield f"{value} < {INDEX32_LIMIT}"
         if leaf.name in variant.multiples:
             yield f"{value} % {variant.multiples[leaf.name]} == 0"
     for name, rank in variant.ranks.items():
@@ -124,7 +124,7 @@ def _table(kernel: Kernel, variants: Sequence[Variant]) -> Iterator[str]:
             symbol = kernel.symbol(variant)
             program = [f'"{symbol}"', variant.warps, f"{symbol}_words", f"{symbol}_cubins"]
             config = (int(variant.constants[constant]) for constant in kernel.constants)
-            entry = [_braced(program), _braced(config), variant.narrow, f"{symbol}_accepts"]
+            entry = [_braced(program), _braced(config), variant.index32, f"{symbol}_accepts"]
             yield f"    {_braced(entry)},"
         yield "};"
     entries = f"{kernel.name}_variants" if variants else ""
@@ -150,7 +150,7 @@ def catalogue(
     """Defines what runtime/kernel.h declares about the build as a whole."""
     kernels = [kernel for module in modules.values() for kernel in module]
     body = [
-        f"static_assert(runtime::kNarrowLimit == {NARROW_LIMIT});",
+        f"static_assert(runtime::kIndex32Limit == {INDEX32_LIMIT});",
         f"static constexpr int archs[] = {{{', '.join(map(str, archs))}}};",
         "c10::ArrayRef<int> built_archs() { return archs; }",
         f"const char* triton_version() {{ return {json.dumps(triton)}; }}",

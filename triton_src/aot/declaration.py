@@ -16,10 +16,10 @@ from typing import Any
 
 from aot.archs import EVERY_GPU
 from aot.dtypes import DType
-from aot.parameters import DESCRIPTOR, INDEX, POINTER, TUPLES, WORDS, Field, fields
+from aot.parameters import DESCRIPTOR, INDEX, POINTER, TUPLES, WORDS, Dim, Field, fields
 
 # The bound on the indices of a 32-bit variant. It leaves room to step a tile past the end.
-NARROW_LIMIT = 2**30
+INDEX32_LIMIT = 2**30
 
 # A constexpr parameter that the compiler fills in: does the target have dependent launch?
 DEPENDENT_LAUNCH = "DEPENDENT_LAUNCH"
@@ -39,12 +39,12 @@ class Variant:
     ranks: Mapping[str, int] = field(default_factory=dict)  # the most entries of each Dims
     multiples: Mapping[str, int] = field(default_factory=dict)  # of pointers, in bytes
     equal: Mapping[str, int] = field(default_factory=dict)
-    narrow: bool = False  # 32-bit indices: each Index and pointer's span is under NARROW_LIMIT
+    index32: bool = False  # 32-bit indexing: each Index and pointer's span is under INDEX32_LIMIT
     # A thread's budget. Without one ptxas saves registers by waiting for each load before it
     # issues the next, which costs a streaming reduction up to a third of its speed.
     registers: int | None = None
     stages: int = 3  # how many steps of a loop of matrix products are in flight
-    # False keeps Hopper to mma.sync. wgmma takes TF32 operands only if they run along the depth,
+    # False keeps Hopper to mma.sync. wgmma takes TF32 operands only if they are K-major,
     # and Triton transposes the others an element at a time.
     wgmma: bool = True
     # The tile that each Descriptor moves. One that is left out must be null, and is None.
@@ -70,7 +70,7 @@ class Leaf:
     word: int
     type: str  # as Triton spells it
     dtype: DType | None = None  # pointers and descriptors only
-    span: tuple[str, int] | None = None  # the name and word of a span that must be narrow
+    span: tuple[str, int] | None = None  # the name and word of a span that must fit 32 bits
 
     @property
     def is_descriptor(self) -> bool:
@@ -145,13 +145,13 @@ class Kernel:
         name = parameter.name
         place = (name + each.suffix, (parameter.position, *each.path), parameter.word + each.word)
         if each.type == INDEX:
-            return Leaf(*place, "i32" if variant.narrow else "i64")
+            return Leaf(*place, "i32" if variant.index32 else "i64")
         if each.type == DESCRIPTOR:
             dtype = variant.dtypes[name]
             return Leaf(*place, f"tensordesc<{dtype.triton}{list(variant.boxes[name])}>", dtype)
         if each.type == POINTER:
             dtype, span = variant.dtypes[name], None
-            if each.span and variant.narrow and name not in self.far:
+            if each.span and variant.index32 and name not in self.far:
                 span = (name + each.span[0], parameter.word + each.span[1])
             return Leaf(*place, f"*{dtype.triton}", dtype, span)
         return Leaf(*place, each.type)
@@ -172,6 +172,8 @@ class Kernel:
 
         def argument(parameter: Parameter) -> Any:
             tree = subtree((parameter.position,))
+            if parameter.kind == "Dims":
+                return tuple(Dim(*each) for each in tree)
             return TUPLES[parameter.kind](*tree) if parameter.kind in TUPLES else tree
 
         present = {path[0] for path in values}

@@ -28,7 +28,7 @@ class DType:
 F16 = DType("f16", "fp16", 2, ("Half",))
 BF16 = DType("bf16", "bf16", 2, ("BFloat16",))
 F32 = DType("f32", "fp32", 4, ("Float",))
-TF32 = DType("tf32", "fp32", 4, ("Float",))  # which the copy engine rounds as it loads
+TF32 = DType("tf32", "fp32", 4, ("Float",))  # which TMA rounds as it loads
 F64 = DType("f64", "fp64", 8, ("Double",))
 C64 = DType("c64", "fp32", 8, ("ComplexFloat",), is_complex=True)
 C128 = DType("c128", "fp64", 16, ("ComplexDouble",), is_complex=True)

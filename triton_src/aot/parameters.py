@@ -14,8 +14,16 @@ import triton.language as tl
 
 Pointer: TypeAlias = tl.tensor  # a tensor's first element, or null
 Index: TypeAlias = tl.tensor  # a size, stride or flag, in the variant's width
-Dims: TypeAlias = tl.tuple  # (size, reciprocal, strides) per dimension, innermost first
-Descriptor: TypeAlias = tl.tensor_descriptor  # a batch of matrices, for the copy engine (TMA)
+Dims: TypeAlias = tl.tuple  # of Dim, innermost first
+Descriptor: TypeAlias = tl.tensor_descriptor  # a batch of matrices, for TMA
+
+
+class Dim(NamedTuple):
+    """One dimension of a flat index."""
+
+    size: Index
+    reciprocal: tl.tensor  # ceil(2**63 / size), to divide by
+    strides: tl.tuple  # in each of three tensors, which the kernel's docstring names
 
 
 class Scalar(NamedTuple):
@@ -26,7 +34,7 @@ class Scalar(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """A batch of matrices. The batch stride is 64-bit, so only one matrix need be narrow."""
+    """A batch of matrices. The batch stride is 64-bit, so 32-bit offsets need span only one."""
 
     data: Pointer
     batch_stride: tl.tensor
@@ -35,11 +43,11 @@ class Batch(NamedTuple):
 
 
 class Partials(NamedTuple):
-    """Scratch for sums that are split into parts; null where they are not. Offset in 64 bits."""
+    """Scratch for the partial sums of a split reduction, or null. Its offsets are 64-bit."""
 
     data: Pointer
-    parts: Index
-    part_stride: tl.tensor
+    splits: Index
+    split_stride: tl.tensor
     element_stride: tl.tensor
 
 

@@ -47,11 +47,12 @@ def gather(
     lanes = tl.arange(0, VECTOR)[None, :]
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     RUN: tl.constexpr = 0 if VECTOR == 1 else VECTOR
-    places = access.load(index, index_offsets[:, None] + lanes, inside, RUN)
-    places, valid, out_of_range = lookup.check(places, size, inside)
+    picks = access.load(index, index_offsets[:, None] + lanes, inside, RUN)
+    picks, valid, out_of_range = lookup.check(picks, size, inside)
 
     words = tl.arange(0, WORDS)[None, :]
-    offsets = (offsets[:, None] + lanes * dims[0][2][2] + places * stride) * WORDS + words
+    _, _, lane_stride = dims[0].strides
+    offsets = (offsets[:, None] + lanes * lane_stride + picks * stride) * WORDS + words
     out_offsets = (out_offsets[:, None] + lanes) * WORDS + words
     READ: tl.constexpr = WORDS if WORDS > 1 else min(RUN, 1)
     WRITE: tl.constexpr = WORDS if WORDS > 1 else RUN
@@ -91,7 +92,7 @@ def _variant(
         ranks={"dims": rank},
         multiples=multiples,
         equal=equal if repeat > 1 else equal | {"repeats": 1},
-        narrow=rank < MAX_DIMS,
+        index32=rank < MAX_DIMS,
         registers=64 if repeat > 1 else 40,
         archs=archs,
     )

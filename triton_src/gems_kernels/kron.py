@@ -6,6 +6,7 @@ A variant with ADDS forms beta * addend + alpha * product. The others never read
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -16,21 +17,22 @@ from aot.parameters import MAX_DIMS, Dims, Index, Pointer, Scalar
 from gems_kernels.common import elements, indexing, stream
 from gems_kernels.common.tiles import WARP_SIZE, Tile
 
-PREFETCHED_LINES = tl.constexpr(128)  # by one program; csrc/ops/kron/plan_forward.cpp counts on it
+PREFETCHED_LINES = tl.constexpr(128)  # by one program; csrc/ops/kron/plan_product.cpp counts on it
 
 
 @triton.jit
 def _addend(
     addend: Pointer, offsets: tl.tensor, mask: tl.tensor, COMPLEX: tl.constexpr, RUN: tl.constexpr
 ) -> tl.tuple:
-    """Zeros for a null one. It is asked for before the factors, since it takes the longest."""
+    """Zeros for a null one. Load it before the factors: it alone is sure to miss the cache."""
     return elements.load(addend, offsets, mask & elements.present(addend), COMPLEX, RUN)
 
 
 @triton.jit
-def _scaled_sum(products: tl.tuple, addends: tl.tuple, scalars: tl.tuple) -> tl.tuple:
-    """`scalars` is (alpha, beta, logical). With `logical`, the sum is of bools."""
-    alpha, beta, logical = scalars
+def _scaled_sum(
+    products: tl.tuple, addends: tl.tuple, alpha: Scalar, beta: Scalar, logical: Index
+) -> tl.tuple:
+    """With `logical`, the sum is of bools."""
     sums = elements.add(elements.scale(products, alpha), elements.scale(addends, beta))
     if sums[0].dtype == tl.int8:
         sums = (tl.where(logical != 0, (sums[0] != 0).to(tl.int8), sums[0]),)
@@ -64,7 +66,7 @@ def kron_tiled(
     x_span: Index,
     y_span: Index,
     prefetchers: Index,
-    admits_next: Index,
+    launches_dependents: Index,
     BLOCK_X: tl.constexpr,
     BLOCK_Y: tl.constexpr,
     ADDS: tl.constexpr,
@@ -74,18 +76,18 @@ def kron_tiled(
 ) -> None:
     """The outer product of the flattened factors, scattered to its place in `out`.
 
-    An output offset is a part from x plus a part from y, so a tile costs divisions per row and
+    An output offset is a term from x plus a term from y, so a tile costs divisions per row and
     column, not per element. `y` owns the innermost dimension. Strides are (out, factor,
     addend). Grid axis 1 runs over a batch of such products.
 
-    The first `prefetchers` programs fetch both factors into L2. Read a little at a time, they would
-    keep turning the memory round from writing to reading.
+    The first `prefetchers` programs fetch both factors into L2. Small reads spread among the writes
+    would each cost a DRAM bus turnaround.
     """
     program = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
     if program < prefetchers:
         _prefetch(x, x_span, program, COMPLEX)
         _prefetch(y, y_span, program, COMPLEX)
-    batch = tl.program_id(1).to(x_count.dtype) * (2 if COMPLEX else 1)  # pointers are to parts
+    batch = tl.program_id(1).to(x_count.dtype) * (2 if COMPLEX else 1)  # in real numbers
     out, x, y = (
         out + batch * out_batch_stride,
         x + batch * x_batch_stride,
@@ -98,15 +100,15 @@ def kron_tiled(
     column_offsets, y_offsets, addend_columns = indexing.locate(j, y_dims)
     inside = (i < x_count) & (j < y_count)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
-    if admits_next != 0:
-        stream.admit_next(DEPENDENT_LAUNCH)
+    if launches_dependents != 0:
+        stream.launch_dependents(DEPENDENT_LAUNCH)
     if ADDS:
         addends = _addend(addend, addend_rows + addend_columns, inside, COMPLEX, VECTOR)
     xs = elements.load(x, x_offsets, i < x_count, COMPLEX)
     ys = elements.load(y, y_offsets, j < y_count, COMPLEX, RUN=1)
     values = elements.multiply(xs, ys)
     if ADDS:
-        values = _scaled_sum(values, addends, (alpha, beta, logical))
+        values = _scaled_sum(values, addends, alpha, beta, logical)
     elements.store(out, row_offsets + column_offsets, values, inside, VECTOR)
 
 
@@ -170,7 +172,7 @@ def kron_flat(
             ys = elements.load(y, y_offsets + turn * y_step, inside, COMPLEX, RUN=1)
         values = elements.multiply(xs, ys)
         if ADDS:
-            values = _scaled_sum(values, addends, (alpha, beta, logical))
+            values = _scaled_sum(values, addends, alpha, beta, logical)
         elements.store(out, offsets, values, inside, VECTOR)
 
     if VECTOR > 1 and tl.program_id(0) + tl.program_id(1) == 0:
@@ -180,19 +182,24 @@ def kron_flat(
         last = elements.multiply(left, elements.load(y, y_rest, rest < count, COMPLEX))
         if ADDS:
             others = _addend(addend, out_rest, rest < count, COMPLEX, 0)
-            last = _scaled_sum(last, others, (alpha, beta, logical))
+            last = _scaled_sum(last, others, alpha, beta, logical)
         elements.store(out, out_rest, last, rest < count)
 
 
-Operands = tuple[DType, DType, DType]  # out and the addend, x, y
+class Operands(NamedTuple):
+    out: DType  # and the addend
+    x: DType
+    y: DType
+
+
 # Rotary tables multiply fp32 positions by fp64 frequencies, which is worth a single launch.
-MIXED: list[Operands] = [(F64, F32, F64), (F64, F64, F32)]
+MIXED = [Operands(F64, F32, F64), Operands(F64, F64, F32)]
 # Adapters are kept in fp32 and merged into 16-bit weights.
-MERGED: list[Operands] = [(F16, F32, F32), (BF16, F32, F32)]
+MERGED = [Operands(F16, F32, F32), Operands(BF16, F32, F32)]
 
 
 def _same(*dtypes: DType) -> list[Operands]:
-    return [(dtype, dtype, dtype) for dtype in dtypes]
+    return [Operands(dtype, dtype, dtype) for dtype in dtypes]
 
 
 def _variant_name(operands: Operands, *traits: str) -> str:
@@ -202,18 +209,18 @@ def _variant_name(operands: Operands, *traits: str) -> str:
 
 
 def _dtypes(operands: Operands) -> dict[str, DType]:
-    return dict(zip(("out", "x", "y"), operands, strict=True)) | {"addend": operands[0]}
+    return operands._asdict() | {"addend": operands.out}
 
 
 def _tiled(operands: Operands, tile: Tile, rank: int = 2, adds: bool = False) -> Variant:
-    dtype = operands[0]
-    vector, narrow = tile.vector(dtype), rank < MAX_DIMS // 2
+    dtype = operands.out
+    vector, index32 = tile.vector(dtype), rank < MAX_DIMS // 2
     multiples, equal = indexing.vector_hints("x_dims", "y_dims", rank, vector, (0, 2)[: 1 + adds])
     multiples |= dict.fromkeys(("out", "addend"), vector * dtype.size)
-    traits = (tile.label(dtype), f"rank{rank}" * (rank > 2), "wide" * (not narrow), "add" * adds)
+    traits = (tile.label(dtype), f"rank{rank}" * (rank > 2), "wide" * (not index32), "add" * adds)
     blocks = {"BLOCK_X": tile.lines, "BLOCK_Y": tile.width(dtype)}
-    # Four programs of the widest indices fit a multiprocessor, and sixteen of vectors at rank 4.
-    registers = 32 if rank == 4 and vector > 1 else 128 if not narrow and dtype.size < 16 else None
+    # For an occupancy of sixteen programs with vectors at rank 4, and four with 64-bit indexing.
+    registers = 32 if rank == 4 and vector > 1 else 128 if not index32 and dtype.size < 16 else None
     return Variant(
         _variant_name(operands, *traits),
         _dtypes(operands),
@@ -222,7 +229,7 @@ def _tiled(operands: Operands, tile: Tile, rank: int = 2, adds: bool = False) ->
         ranks={"x_dims": rank, "y_dims": rank},
         multiples=multiples | {"out_batch_stride": vector, "y_count": vector},
         equal=equal,
-        narrow=narrow,
+        index32=index32,
         registers=registers,
     )
 
@@ -233,9 +240,9 @@ def _tiled_variants() -> Iterator[Variant]:
     odd, odd_short_y = Tile(4, 512, warps=4, vectors=False), Tile(32, 64, warps=4, vectors=False)
     plain = Tile(8, 512, warps=4, vectors=False)
     for operands in _same(*ALL):
-        yield _tiled(operands, usual if operands[0].vector > 1 else Tile(8, 128, warps=4))
+        yield _tiled(operands, usual if operands.out.vector > 1 else Tile(8, 128, warps=4))
     for operands in _same(*COMMON):
-        short_y = Tile(64, 4, warps=4 // operands[0].size)
+        short_y = Tile(64, 4, warps=4 // operands.out.size)
         yield from (_tiled(operands, tile) for tile in (few_x, short_y, odd, odd_short_y))
         yield _tiled(operands, usual, rank=4)
     for operands in _same(*ALL):
@@ -253,7 +260,7 @@ def _flat(
     operands: Operands, batches: bool = False, adds: bool = False, downward: bool = False
 ) -> Variant:
     """For a dense `out` of up to four dimensions, as any two matrices make, or a batch of those."""
-    dtype, warps = operands[0], 4
+    dtype, warps = operands.out, 4
     vector = dtype.vector
     # About 32 loads of the factors are in flight in each thread.
     across = Tile(min(8, 32 // vector // (1 + batches)), WARP_SIZE * warps, warps)
@@ -269,12 +276,12 @@ def _flat(
         multiples=dict.fromkeys(("out", "addend"), VECTOR_BYTES)
         | dict.fromkeys(("period", "out_step"), vector),
         equal={"dense": 1} if batches else {"dense": 1, "y_step": 0},
-        narrow=True,
+        index32=True,
     )
 
 
 def _general(operands: Operands) -> Variant:
-    forms = {"BATCHES": True, "DOWNWARD": False, "ADDS": False, "COMPLEX": operands[0].is_complex}
+    forms = {"BATCHES": True, "DOWNWARD": False, "ADDS": False, "COMPLEX": operands.out.is_complex}
     return Variant(
         _variant_name(operands, "general"),
         _dtypes(operands),

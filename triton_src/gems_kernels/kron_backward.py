@@ -47,19 +47,19 @@ def kron_backward(
     the factor's gradient). Grid axis 0 also runs over a batch, whose gradients lie end to end.
     """
     j, batch = indexing.split_program(y_count, BLOCK_Y)
-    y_part = tl.program_id(1).to(x_count.dtype)
-    x_part = tl.program_id(0) - batch * tl.cdiv(y_count, BLOCK_Y)
+    y_split = tl.program_id(1).to(x_count.dtype)
+    x_split = tl.program_id(0) - batch * tl.cdiv(y_count, BLOCK_Y)
     column_offsets, y_offsets, y_grad_offsets = indexing.locate(j, y_dims)
     has_x, has_y = elements.present(x), elements.present(y)
     y_offsets += batch * y_batch_stride
     column_offsets += batch * grad_batch_stride
     stream.wait_for_stream(DEPENDENT_LAUNCH)
-    stream.admit_next(DEPENDENT_LAUNCH)
+    stream.launch_dependents(DEPENDENT_LAUNCH)
     ys = elements.load(y, y_offsets[None, :], (j < y_count)[None, :] & has_y, COMPLEX, RUN=1)
     ys = elements.conjugate(ys)
 
     y_sums = elements.zeros((KEPT_ROWS, BLOCK_Y), grad, COMPLEX)
-    first = y_part * chunk
+    first = y_split * chunk
     for step in range(first, tl.minimum(first + chunk, tl.cdiv(x_count, BLOCK_X))):
         i = step * BLOCK_X + tl.arange(0, BLOCK_X).to(x_count.dtype)
         row_offsets, x_offsets, x_grad_offsets = indexing.locate(i, x_dims)
@@ -74,46 +74,15 @@ def kron_backward(
         start = batch * x_count
         kept = (i < x_count) & has_y
         partials.deposit(
-            x_sums, kept, x_grad, start + x_grad_offsets, x_partials, x_part, start + i
+            x_sums, kept, x_grad, start + x_grad_offsets, x_partials, x_split, start + i
         )
 
     wanted = (j < y_count) & has_x
     y_totals = elements.scale(elements.total(y_sums, 0), alpha)
     start = batch * y_count
     partials.deposit(
-        y_totals, wanted, y_grad, start + y_grad_offsets, y_partials, y_part, start + j
+        y_totals, wanted, y_grad, start + y_grad_offsets, y_partials, y_split, start + j
     )
-
-
-@triton.jit
-def kron_backward_sum(
-    x_grad: Pointer,
-    x_dims: Dims,
-    x_count: Index,
-    x_partials: Partials,
-    x_width: Index,
-    y_grad: Pointer,
-    y_dims: Dims,
-    y_count: Index,
-    y_partials: Partials,
-    y_width: Index,
-    x_programs: Index,
-    TILE: tl.constexpr,
-    WIDE: tl.constexpr,
-    NARROW: tl.constexpr,
-    COMPLEX: tl.constexpr,
-    DEPENDENT_LAUNCH: tl.constexpr,
-) -> None:
-    """Finishes both gradients in one launch: x's in the first `x_programs`, y's in the rest."""
-    stream.wait_for_stream(DEPENDENT_LAUNCH)
-    stream.admit_next(DEPENDENT_LAUNCH)
-    program = tl.program_id(0)
-    if program < x_programs:
-        job = (x_grad, x_dims, x_count, x_partials)
-        partials.finish(program, job, x_width, TILE, WIDE, NARROW, COMPLEX)
-    else:
-        job = (y_grad, y_dims, y_count, y_partials)
-        partials.finish(program - x_programs, job, y_width, TILE, WIDE, NARROW, COMPLEX)
 
 
 DIMS = ("x_dims", "y_dims")
@@ -144,7 +113,7 @@ def _variant(dtype: DType, tile: Tile, rank: int = 2) -> Variant:
         multiples=multiples
         | {"grad": vector * dtype.size, "y_count": vector, "grad_batch_stride": vector},
         equal=equal,
-        narrow=not general,
+        index32=not general,
         registers=partials.REGISTERS,
     )
 
@@ -163,14 +132,4 @@ def _variants() -> Iterator[Variant]:
         yield _variant(dtype, Tile(2, 256, warps=4, vectors=False), MAX_RANK)
 
 
-def _sum_variants() -> Iterator[Variant]:
-    for dtype in COMMON:
-        yield partials.sum_variant(dtype, _dtypes(dtype), dict.fromkeys(DIMS, 2), narrow=True)
-    for dtype in INEXACT:
-        yield partials.sum_variant(dtype, _dtypes(dtype), dict.fromkeys(DIMS, MAX_RANK))
-
-
-KERNELS = [
-    Kernel(kron_backward, list(_variants())),
-    Kernel(kron_backward_sum, list(_sum_variants())),
-]
+KERNELS = [Kernel(kron_backward, list(_variants()))]

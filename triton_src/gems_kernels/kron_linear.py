@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -12,12 +13,41 @@ from aot.archs import EVERY_GPU, HOPPER
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, F16, F32, DType
 from aot.parameters import Batch, Descriptor, Index, Pointer
-from gems_kernels.common import elements, split, stacks, stream
+from gems_kernels.common import bf16x6, elements, stacks, stream
+from gems_kernels.common.stacks import Frame, Group, Matrix
+
+
+class Slab(NamedTuple):
+    """A program's share of each token: all of x, and some of out's columns."""
+
+    out: Batch
+    x: Batch
+    bias: Batch
+    x_frame: Frame
+    out_frame: Frame
+    first_column: tl.tensor  # of out
+    in_starts: tl.tuple  # the first column of each block of x
+
+
+class Factors(NamedTuple):
+    """As `_operand` gives them."""
+
+    mixer: tl.tuple
+    weights: tl.tuple  # the blocks of b's transpose, with those along K adjacent
+
+
+class Tokens(NamedTuple):
+    """A range, with a tile of `per_tile` tokens at each step."""
+
+    first: tl.tensor
+    last: tl.tensor
+    step: tl.tensor
+    per_tile: tl.tensor
 
 
 @triton.jit
-def _operand(tile: tl.tensor, SPLIT: tl.constexpr) -> tl.tuple:
-    return split.pieces(tile) if SPLIT else (tile,)
+def _operand(tile: tl.tensor, BF16X6: tl.constexpr) -> tl.tuple:
+    return bf16x6.pieces(tile) if BF16X6 else (tile,)
 
 
 @triton.jit
@@ -25,81 +55,80 @@ def _dot(left: tl.tuple, right: tl.tuple, sums: tl.tensor) -> tl.tensor:
     if len(left) == 1:
         return tl.dot(left[0], right[0], sums)
     else:
-        return sums + split.dot(left, right) * split.UNSCALE
+        return sums + bf16x6.dot(left, right) * bf16x6.UNSCALE
 
 
 @triton.jit
-def _pass(
-    job: tl.tuple,
-    factors: tl.tuple,
+def _multiply(
+    slab: Slab,
+    factors: Factors,
     x_tiles: Descriptor,
     out_tiles: Descriptor,
-    tokens: tl.tuple,
+    tokens: Tokens,
     VECTOR: tl.constexpr,
     BIAS: tl.constexpr,
 ) -> tl.tensor:
-    """`tokens` is a range, and how many go to a tile. Returns sums that show a NaN or infinity."""
-    out, x, bias, x_frame, out_frame, slab, in_starts = job
+    """Writes the tokens' results. Returns sums that are finite unless it met a NaN or infinity."""
+    out, x, bias, x_frame, out_frame, first_column, in_starts = slab
     mixer, weights = factors
-    first, last, step, group = tokens
-    ROWS: tl.constexpr = mixer[0].shape[0]
-    WIDTH: tl.constexpr = weights[0][0].shape[1]
-    SPLIT: tl.constexpr = len(mixer) > 1
+    first, last, step, per_tile = tokens
+    ROWS: tl.constexpr = x_frame.stack.row.shape[0]
+    WIDTH: tl.constexpr = out_frame.lanes.shape[0]
+    BF16X6: tl.constexpr = len(mixer) > 1
     DTYPE: tl.constexpr = out.data.dtype.element_ty
     seen = tl.zeros((ROWS,), tl.float32)
     for token in range(first, last, step):
-        span = (token, tl.minimum(group, last - token))
+        group = Group(token, tl.minimum(per_tile, last - token))
         loaded: tl.tuple = ()
         for k in tl.static_range(len(in_starts)):
             if x_tiles is None:
-                loaded += (stacks.read(x, span, x_frame, in_starts[k], VECTOR),)
+                loaded += (stacks.read(x, group, x_frame, in_starts[k], VECTOR),)
             else:
-                xs = x_tiles.load([token // group, 0, in_starts[k]])
+                xs = x_tiles.load([token // per_tile, 0, in_starts[k]])
                 loaded += (tl.reshape(xs, (ROWS, xs.shape[2])),)
         mixed: tl.tuple = ()
         for k in tl.static_range(len(loaded)):
-            sums = _dot(mixer, _operand(loaded[k], SPLIT), tl.zeros(loaded[k].shape, tl.float32))
-            if not SPLIT:
+            sums = _dot(mixer, _operand(loaded[k], BF16X6), tl.zeros(loaded[k].shape, tl.float32))
+            if not BF16X6:
                 seen += tl.sum(sums, 1)
-            mixed += (_operand(sums.to(DTYPE), SPLIT),)
+            mixed += (_operand(sums.to(DTYPE), BF16X6),)
         for n in tl.static_range(len(weights) // len(mixed)):
-            start = slab + n * WIDTH
+            start = first_column + n * WIDTH
             result = tl.zeros((ROWS, WIDTH), tl.float32)
             if BIAS and elements.present(bias.data):
-                result = stacks.read(bias, span, out_frame, start, VECTOR, True).to(tl.float32)
+                result = stacks.read(bias, group, out_frame, start, VECTOR, True).to(tl.float32)
             for k in tl.static_range(len(mixed)):
                 result = _dot(mixed[k], weights[n * len(mixed) + k], result)
-            if SPLIT:
+            if BF16X6:
                 seen += tl.sum(result, 1)
             if out_tiles is None:
-                stacks.write(out, span, out_frame, start, result, VECTOR)
+                stacks.write(out, group, out_frame, start, result, VECTOR)
             else:
                 tile = tl.reshape(result.to(DTYPE), out_tiles.block_shape)
-                out_tiles.store([token // group, 0, start], tile)
+                out_tiles.store([token // per_tile, 0, start], tile)
     return seen
 
 
 @triton.jit
-def _pass_by_terms(
-    job: tl.tuple, a: Batch, b: tl.tuple, tokens: tl.tuple, VECTOR: tl.constexpr
+def _multiply_by_fma(
+    slab: Slab, a: Batch, b: Matrix, first: tl.tensor, last: tl.tensor, VECTOR: tl.constexpr
 ) -> None:
     """The same in fp32 by fused multiply-adds: each column of a X times that column of b."""
-    out, x, bias, x_frame, out_frame, slab, _ = job
-    owner, i, _ = x_frame[0]
-    b_data, pitch, by_columns = b
-    j = slab + out_frame[1]
-    mixer = stacks.mixer(a.data, (a.row_stride, a.column_stride), (out_frame[0], x_frame[0]), 1)
-    for token in range(tokens[0], tokens[1]):
+    out, x, bias, x_frame, out_frame, first_column, _ = slab
+    owner, i, _ = x_frame.stack
+    j = first_column + out_frame.lanes
+    mixer = stacks.mixer(a.data, a.row_stride, a.column_stride, out_frame.stack, x_frame.stack, 1)
+    for token in range(first, last):
         result = tl.zeros((i.shape[0], j.shape[0]), tl.float32)
-        for k in range(x_frame[2]):
+        for k in range(b.columns):
             column = x.data + token * x.batch_stride + k * x.column_stride
             mixed = tl.sum(mixer * tl.load(column + i * x.row_stride, owner == 0, 0)[None, :], 1)
-            offsets = tl.where(by_columns, j + k * pitch, j * pitch + k)
-            weights = tl.load(b_data + offsets, j < out_frame[2], 0)
+            offsets = tl.where(b.by_columns, j + k * b.pitch, j * b.pitch + k)
+            weights = tl.load(b.data + offsets, j < b.rows, 0)
             result += mixed[:, None] * weights[None, :]
         if elements.present(bias.data):
-            result += stacks.read(bias, (token, 1), out_frame, slab, VECTOR, True)
-        stacks.write(out, (token, 1), out_frame, slab, result, VECTOR)
+            result += stacks.read(bias, Group(token, 1), out_frame, first_column, VECTOR, True)
+        stacks.write(out, Group(token, 1), out_frame, first_column, result, VECTOR)
 
 
 @triton.jit
@@ -124,7 +153,7 @@ def kron_linear(
     tokens: Index,
     group: Index,
     chunk: Index,
-    admits_next: Index,
+    launches_dependents: Index,
     bias: Batch,
     x_tokens: Descriptor,
     out_tokens: Descriptor,
@@ -137,66 +166,72 @@ def kron_linear(
     BLOCK_OUT: tl.constexpr,
     OUT_BLOCKS: tl.constexpr,
     VECTOR: tl.constexpr,
-    COPY_ENGINE: tl.constexpr,
-    SPLIT: tl.constexpr,
+    TMA: tl.constexpr,
+    BF16X6: tl.constexpr,
     BIAS: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
     """A program keeps the mixer, and a slab of b's rows, while `chunk` tokens pass.
 
-    With COPY_ENGINE the descriptors move x and out, whose matrices are tokens or whole groups.
+    With TMA, x and out move by the descriptors, whose matrices are tokens or whole groups.
     With BIAS there may be a bias. The branch for it slows the loop even where there is none.
 
     The mixer's zeros would turn one token's infinity or NaN into NaNs in its whole group. A
     program that has met one takes its tokens again, one to a tile. It does the same, with
-    fused multiply-adds, where fp32 has overflowed in its SPLIT form.
+    fused multiply-adds, where fp32 has overflowed in BF16x6.
     """
-    slab = tl.program_id(0) * OUT_BLOCKS * BLOCK_OUT
+    first_column = tl.program_id(0) * OUT_BLOCKS * BLOCK_OUT
     first = tl.program_id(1) * (chunk if GROUPS else 1)  # without groups, programs take turns
     last = tl.minimum(first + chunk, tokens)
-    x_frame = (stacks.stack(a_columns, ROWS, GROUPS), tl.arange(0, BLOCK_IN), b_columns)
-    out_frame = (stacks.stack(a_rows, ROWS, GROUPS), tl.arange(0, BLOCK_OUT), b_rows)
+    x_frame = Frame(stacks.stack(a_columns, ROWS, GROUPS), tl.arange(0, BLOCK_IN), b_columns)
+    out_frame = Frame(stacks.stack(a_rows, ROWS, GROUPS), tl.arange(0, BLOCK_OUT), b_rows)
     in_starts: tl.tuple = ()
-    places: tl.tuple = ()
+    b_blocks: tl.tuple = ()
     for k in tl.static_range(IN_BLOCKS):
         in_starts += (k * BLOCK_IN,)
     for n in tl.static_range(OUT_BLOCKS):
         for k in tl.static_range(IN_BLOCKS):
-            places += ((k * BLOCK_IN + x_frame[1], slab + n * BLOCK_OUT + out_frame[1]),)
+            i = k * BLOCK_IN + x_frame.lanes
+            b_blocks += ((i, first_column + n * BLOCK_OUT + out_frame.lanes),)
     if VECTOR > 1:
-        owner, row, _ = x_frame[0]
+        owner, row, _ = x_frame.stack
         lines = owner * x.batch_stride + row * x.row_stride
         wanted = owner < tl.minimum(group, tokens - first)
         _prefetch(x.data + first * x.batch_stride, lines, wanted, b_columns)
         for n in tl.static_range(OUT_BLOCKS):
-            j = slab + n * BLOCK_OUT + out_frame[1]
+            j = first_column + n * BLOCK_OUT + out_frame.lanes
             _prefetch(b, j * b_pitch, (j < b_rows) & (b_by_columns == 0), b_columns)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
-    if not SPLIT and admits_next != 0:  # the products that follow in an fp32 chain lose by it
-        stream.admit_next(DEPENDENT_LAUNCH)
+    # In fp32 a matrix product tends to follow, which an early start slows down.
+    if not BF16X6 and launches_dependents != 0:
+        stream.launch_dependents(DEPENDENT_LAUNCH)
 
-    strides = (a.row_stride, a.column_stride)
-    mixer = stacks.mixer(a.data, strides, (out_frame[0], x_frame[0]), group)
-    blocks = stacks.blocks((b, b_pitch), 1 - b_by_columns, places, (b_columns, b_rows))
+    mixer = stacks.mixer(
+        a.data, a.row_stride, a.column_stride, out_frame.stack, x_frame.stack, group
+    )
+    b_transposed = Matrix(b, b_pitch, 1 - b_by_columns, b_columns, b_rows)
+    blocks = stacks.blocks(b_transposed, b_blocks)
     weights: tl.tuple = ()
     for which in tl.static_range(len(blocks)):
-        weights += (_operand(blocks[which], SPLIT),)
-    factors = (_operand(mixer, SPLIT), weights)
-    job = (out, x, bias, x_frame, out_frame, slab, in_starts)
+        weights += (_operand(blocks[which], BF16X6),)
+    factors = Factors(_operand(mixer, BF16X6), weights)
+    slab = Slab(out, x, bias, x_frame, out_frame, first_column, in_starts)
     if GROUPS:
-        done = last // group * group if COPY_ENGINE else last
-        seen = _pass(job, factors, x_groups, out_groups, (first, done, group, group), VECTOR, BIAS)
-        if ((group > 1) | SPLIT) & (tl.sum(seen, 0) * 0 != 0):
-            stream.wait_for_stores(COPY_ENGINE)
+        done = last // group * group if TMA else last
+        in_groups = Tokens(first, done, group, group)
+        seen = _multiply(slab, factors, x_groups, out_groups, in_groups, VECTOR, BIAS)
+        if ((group > 1) | BF16X6) & (tl.sum(seen, 0) * 0 != 0):
+            stream.wait_for_stores(TMA)
         else:
             first = done
-        if not SPLIT:
-            _pass(job, factors, x_tokens, out_tokens, (first, last, 1, 1), VECTOR, BIAS)
+        if not BF16X6:
+            _multiply(slab, factors, x_tokens, out_tokens, Tokens(first, last, 1, 1), VECTOR, BIAS)
         elif first < last:
-            _pass_by_terms(job, a, (b, b_pitch, b_by_columns != 0), (first, last), VECTOR)
+            b_matrix = Matrix(b, b_pitch, b_by_columns != 0, b_rows, b_columns)
+            _multiply_by_fma(slab, a, b_matrix, first, last, VECTOR)
     else:
-        turns = (first, tokens, tl.num_programs(1), 1)
-        _pass(job, factors, x_tokens, out_tokens, turns, VECTOR, BIAS)
+        in_turns = Tokens(first, tokens, tl.num_programs(1), 1)
+        _multiply(slab, factors, x_tokens, out_tokens, in_turns, VECTOR, BIAS)
 
 
 def _variant(
@@ -216,13 +251,15 @@ def _variant(
     """
     groups, vectors = rows <= 64, access != "scalar"
     multiples, equal = stacks.vector_hints(dtype, ("out", "x", "bias")) if vectors else ({}, {})
-    constants = {"ROWS": rows, "GROUPS": groups, "COPY_ENGINE": access == "tma"}
-    constants |= {"SPLIT": dtype == F32, "BIAS": bias}
-    constants |= zip(("BLOCK_IN", "IN_BLOCKS", "BLOCK_OUT", "OUT_BLOCKS"), ins + outs, strict=True)
+    constants = {"ROWS": rows, "GROUPS": groups, "TMA": access == "tma"}
+    constants |= {"BF16X6": dtype == F32, "BIAS": bias}
+    (block_in, in_blocks), (block_out, out_blocks) = ins, outs
+    constants |= {"BLOCK_IN": block_in, "IN_BLOCKS": in_blocks}
+    constants |= {"BLOCK_OUT": block_out, "OUT_BLOCKS": out_blocks}
     kinds = ("tokens", "groups")[: 1 + groups] if access == "tma" else ()
-    boxes = {f"x_{kind}": (1, rows, ins[0]) for kind in kinds}
-    boxes |= {f"out_{kind}": (1, rows, outs[0]) for kind in kinds}
-    tile = f"{rows}x{ins[0] * ins[1]}x{outs[0] * outs[1]}"
+    boxes = {f"x_{kind}": (1, rows, block_in) for kind in kinds}
+    boxes |= {f"out_{kind}": (1, rows, block_out) for kind in kinds}
+    tile = f"{rows}x{block_in * in_blocks}x{block_out * out_blocks}"
     return Variant(
         f"{dtype.name}_{tile}_{access}{'' if bias else '_unbiased'}",
         dict.fromkeys(("out", "x", "a", "b", "bias", *boxes), dtype),
@@ -230,7 +267,7 @@ def _variant(
         warps=rows // 16,
         multiples=multiples,
         equal=equal | {"bias.batch_stride": 0} | ({} if groups else {"group": 1}),
-        narrow=True,
+        index32=True,
         registers=registers,
         stages=stages,
         boxes=boxes,
@@ -255,7 +292,7 @@ def _variants() -> Iterator[Variant]:
         yield variant(64, (64, 3), (32, 1), "vector", stages=1)
         yield variant(64, (128, 3), (32, 1), "vector", stages=1)
         yield variant(128, (128, 1), (32, 1), "vector", stages=1)
-        # The budget fits three programs on a multiprocessor.
+        # The register budget gives an occupancy of three programs.
         yield variant(64, (64, 1), (64, 1), "scalar", stages=1, archs=EVERY_GPU, registers=168)
         yield variant(64, (64, 2), (64, 2), "scalar", stages=1)
         yield variant(128, (64, 2), (64, 2), "scalar", stages=1)

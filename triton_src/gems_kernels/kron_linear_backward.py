@@ -12,6 +12,7 @@ from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, F16, F32, DType
 from aot.parameters import Batch, Index, Partials, Pointer
 from gems_kernels.common import elements, partials, stacks, stream
+from gems_kernels.common.stacks import Frame, Group, Matrix
 
 
 @triton.jit
@@ -42,34 +43,34 @@ def kron_linear_backward(
     """The sums over `chunk` tokens of (G b) X^T and of G^T (a X).
 
     The second is formed as its transpose, since only a product's left operand can stay in
-    registers. Each block on the diagonal of the first is one part of a's gradient.
+    registers. Each block on the diagonal of the first is a partial sum of a's gradient.
     """
-    lanes, part = tl.arange(0, BLOCK), tl.program_id(1)
-    last = tl.minimum((part + 1) * chunk, tokens)
+    lanes, split = tl.arange(0, BLOCK), tl.program_id(1)
+    last = tl.minimum((split + 1) * chunk, tokens)
     x_rows, grad_rows = stacks.stack(a_columns, ROWS, GROUPS), stacks.stack(a_rows, ROWS, GROUPS)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
-    stream.admit_next(DEPENDENT_LAUNCH)
+    stream.launch_dependents(DEPENDENT_LAUNCH)
 
-    mixer = stacks.mixer(a.data, (a.column_stride, a.row_stride), (x_rows, grad_rows), group)
-    sizes = (b_rows, b_columns)
-    weight = stacks.blocks((b, b_pitch), b_by_columns, ((lanes, lanes),), sizes)[0]
+    mixer = stacks.mixer(a.data, a.column_stride, a.row_stride, x_rows, grad_rows, group)
+    b_matrix = Matrix(b, b_pitch, b_by_columns, b_rows, b_columns)
+    (weight,) = stacks.blocks(b_matrix, ((lanes, lanes),))
     a_sums, b_sums = tl.zeros((ROWS, ROWS), tl.float32), tl.zeros((BLOCK, BLOCK), tl.float32)
-    # Scalars leave no registers for the products' hoisted descriptors, and ptxas spills those in an
-    # order that changes from run to run.
-    for token in tl.range(part * chunk, last, group, disable_licm=VECTOR == 1):
-        span = (token, tl.minimum(group, last - token))
-        xs = stacks.read(x, span, (x_rows, lanes, b_columns), 0, VECTOR).T
-        grads = stacks.read(grad, span, (grad_rows, lanes, b_rows), 0, VECTOR)
+    # With scalar loads, wgmma descriptors that are hoisted out of the loop spill, and ptxas then
+    # makes a different cubin on each run.
+    for token in tl.range(split * chunk, last, group, disable_licm=VECTOR == 1):
+        tile = Group(token, tl.minimum(group, last - token))
+        xs = stacks.read(x, tile, Frame(x_rows, lanes, b_columns), 0, VECTOR).T
+        grads = stacks.read(grad, tile, Frame(grad_rows, lanes, b_rows), 0, VECTOR)
         a_sums = tl.dot(tl.dot(grads, weight).to(xs.dtype), xs, a_sums)
         b_sums = tl.dot(tl.dot(xs, mixer).to(xs.dtype), grads, b_sums)
 
-    owner = grad_rows[0][:, None]
-    wanted = (owner == x_rows[0][None, :]) & (owner < group) & elements.present(a_grad)
-    index = grad_rows[1][:, None] * a_columns + x_rows[1][None, :]
-    partials.deposit((a_sums,), wanted, a_grad, index, a_partials, part * group + owner, index, 1)
+    owner = grad_rows.token[:, None]
+    wanted = (owner == x_rows.token[None, :]) & (owner < group) & elements.present(a_grad)
+    index = grad_rows.row[:, None] * a_columns + x_rows.row[None, :]
+    partials.deposit((a_sums,), wanted, a_grad, index, a_partials, split * group + owner, index, 1)
     wanted = (lanes < b_rows)[:, None] & (lanes < b_columns)[None, :] & elements.present(b_grad)
     index = lanes[:, None] * b_columns + lanes[None, :]
-    partials.deposit((b_sums.T,), wanted, b_grad, index, b_partials, part, index, 1)
+    partials.deposit((b_sums.T,), wanted, b_grad, index, b_partials, split, index, 1)
 
 
 def _variant(
@@ -90,7 +91,7 @@ def _variant(
         warps=size // 16,
         multiples=multiples,
         equal=equal | ({} if groups else {"group": 1}),
-        narrow=True,
+        index32=True,
         stages=stages,
         archs=archs,
     )

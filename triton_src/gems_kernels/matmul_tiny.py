@@ -25,7 +25,7 @@ def matmul_tiny(
     alpha: Scalar,
     beta: Scalar,
     count: Index,
-    depth: Index,
+    size_k: Index,
     order: Dims,
     conjugate_a: Index,
     conjugate_b: Index,
@@ -46,11 +46,11 @@ def matmul_tiny(
     addend = elements.load(bias.data, _offsets(bias, batch, m, n), wanted, COMPLEX)
 
     sums = elements.zeros((BLOCK,), out.data, COMPLEX)
-    for step in range(tl.cdiv(depth, UNROLL)):
+    for step in range(tl.cdiv(size_k, UNROLL)):
         for turn in tl.static_range(UNROLL):
             k = step * UNROLL + turn
-            left = elements.load(a.data, _offsets(a, batch, m, k), inside & (k < depth), COMPLEX)
-            right = elements.load(b.data, _offsets(b, batch, k, n), inside & (k < depth), COMPLEX)
+            left = elements.load(a.data, _offsets(a, batch, m, k), inside & (k < size_k), COMPLEX)
+            right = elements.load(b.data, _offsets(b, batch, k, n), inside & (k < size_k), COMPLEX)
             left = elements.conjugate_if(conjugate_a != 0, left)
             right = elements.conjugate_if(conjugate_b != 0, right)
             sums = elements.add(sums, elements.multiply(left, right))
@@ -59,18 +59,20 @@ def matmul_tiny(
     elements.store(out.data, _offsets(out, batch, m, n), result, inside)
 
 
-def _variant(dtype: DType, narrow: bool) -> Variant:
+def _variant(dtype: DType, index32: bool) -> Variant:
     return Variant(
-        dtype.name if narrow else f"{dtype.name}_general",
+        dtype.name if index32 else f"{dtype.name}_general",
         dict.fromkeys(("out", "a", "b", "bias"), dtype),
         {"BLOCK": 256, "UNROLL": 4, "COMPLEX": dtype.is_complex},
         warps=8,
         ranks={"order": 3},
-        narrow=narrow,
+        index32=index32,
         registers=64,
     )
 
 
 KERNELS = [
-    Kernel(matmul_tiny, [_variant(dtype, narrow) for dtype in INEXACT for narrow in (True, False)])
+    Kernel(
+        matmul_tiny, [_variant(dtype, index32) for dtype in INEXACT for index32 in (True, False)]
+    )
 ]

@@ -1,4 +1,4 @@
-"""Batched matrix products on Hopper: persistent programs, fed by the copy engine."""
+"""Batched matrix products on Hopper: persistent programs, fed by TMA."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from aot.archs import HOPPER
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, F16, F32, TF32, VECTOR_BYTES, DType
 from aot.parameters import Batch, Descriptor, Dims, Index, Scalar
-from gems_kernels.common import elements, products, split, stream
-from gems_kernels.common.products import LAYOUTS, Blocks
+from gems_kernels.common import bf16x6, elements, products, stream
+from gems_kernels.common.products import LAYOUTS, Blocks, Corner, Operands
 
 
 @triton.jit
@@ -33,16 +33,16 @@ def _load(
 
 
 @triton.jit
-def _copy_out(
-    out: Descriptor, place: tl.tuple, tile: tl.tensor, bias_tiles: Descriptor, beta: tl.tensor
+def _store_by_tma(
+    out: Descriptor, corner: Corner, tile: tl.tensor, bias_tiles: Descriptor, beta: tl.tensor
 ) -> None:
     """In slices as wide as out's box, which leaves more shared memory to the operands."""
-    batch, m, n = place
+    batch, m, n = corner
     if tile.shape[1] > out.block_shape[2]:
         HALF: tl.constexpr = tile.shape[1] // 2
         left, right = tl.split(tl.permute(tl.reshape(tile, (tile.shape[0], 2, HALF)), (0, 2, 1)))
-        _copy_out(out, place, left, bias_tiles, beta)
-        _copy_out(out, (batch, m, n + HALF), right, bias_tiles, beta)
+        _store_by_tma(out, corner, left, bias_tiles, beta)
+        _store_by_tma(out, Corner(batch, m, n + HALF), right, bias_tiles, beta)
     else:
         if bias_tiles is not None:
             tile += beta * _load(bias_tiles, batch, m, n, False).to(tl.float32)
@@ -51,14 +51,16 @@ def _copy_out(
 
 
 @triton.jit
-def _write_out(out: Batch, place: tl.tuple, tile: tl.tensor, sizes: tl.tuple) -> None:
-    """The threads' own stores lose less than the copy engine where rows end inside a sector."""
-    batch, m, n = place
+def _store_by_threads(
+    out: Batch, corner: Corner, tile: tl.tensor, rows: Index, columns: Index
+) -> None:
+    """The threads' own stores lose less than TMA where rows end inside a sector."""
+    batch, m, n = corner
     VECTOR: tl.constexpr = 128 // out.data.dtype.element_ty.primitive_bitwidth
     i, j = tl.arange(0, tile.shape[0]), tl.arange(0, tile.shape[1])
-    corner = products.matrix(out, batch) + (m * out.row_stride + n)
-    inside = (i < sizes[0] - m)[:, None] & (j < sizes[1] - n)[None, :]
-    elements.store(corner, i[:, None] * out.row_stride + j[None, :], (tile,), inside, VECTOR)
+    base = products.matrix(out, batch) + (m * out.row_stride + n)
+    inside = (i < rows - m)[:, None] & (j < columns - n)[None, :]
+    elements.store(base, i[:, None] * out.row_stride + j[None, :], (tile,), inside, VECTOR)
 
 
 @triton.jit
@@ -73,7 +75,7 @@ def matmul_tma(
     beta: Scalar,
     rows: Index,
     columns: Index,
-    depth: Index,
+    size_k: Index,
     tiles: Index,
     order: Dims,
     BLOCK_M: tl.constexpr,
@@ -82,7 +84,7 @@ def matmul_tma(
     STAGES: tl.constexpr,
     A_TRANSPOSED: tl.constexpr,
     B_TRANSPOSED: tl.constexpr,
-    COPIES_OUT: tl.constexpr,
+    TMA_STORE: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
     """beta * bias + alpha * a b, where fp32 operands are multiplied as TF32.
@@ -92,11 +94,11 @@ def matmul_tma(
     would send each tile through shared memory once more.
     """
     scale, bias_scale = alpha.real.to(tl.float32), beta.real.to(tl.float32)
-    steps = tl.cdiv(depth, BLOCK_K)
+    steps = tl.cdiv(size_k, BLOCK_K)
     tl.assume(steps > 0)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
-        batch, m, n = products.place(tile, order, BLOCK_M, BLOCK_N)
+        batch, m, n = products.corner(tile, order, BLOCK_M, BLOCK_N)
         sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
         for step in range(steps):
             left = _load(a, batch, m, step * BLOCK_K, A_TRANSPOSED)
@@ -106,10 +108,10 @@ def matmul_tma(
         if bias_tiles is None:
             j = n + tl.arange(0, BLOCK_N)
             result += bias_scale * products.bias_row(bias, batch, j, columns)
-        if COPIES_OUT:
-            _copy_out(out_tiles, (batch, m, n), result, bias_tiles, bias_scale)
+        if TMA_STORE:
+            _store_by_tma(out_tiles, Corner(batch, m, n), result, bias_tiles, bias_scale)
         else:
-            _write_out(out, (batch, m, n), result, (rows, columns))
+            _store_by_threads(out, Corner(batch, m, n), result, rows, columns)
 
 
 @triton.jit
@@ -124,7 +126,7 @@ def matmul_strips(
     beta: Scalar,
     rows: Index,
     columns: Index,
-    depth: Index,
+    size_k: Index,
     order: Dims,
     chunk: Index,
     a_terms: Batch,
@@ -135,45 +137,46 @@ def matmul_strips(
     STAGES: tl.constexpr,
     A_TRANSPOSED: tl.constexpr,
     B_TRANSPOSED: tl.constexpr,
-    COPIES_OUT: tl.constexpr,
+    TMA_STORE: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
-    """The same for a depth of one step, as in attention scores, and with fp32 exact.
+    """The same for a K of one step, as in attention scores, and with fp32 exact.
 
     A program keeps its tile of b and its piece of the bias's row while it walks down `chunk` tiles.
     `a_terms` and `b_terms` are a and b again, for the tiles that fp32 must compute twice.
     """
-    SPLIT: tl.constexpr = a.dtype == tl.float32
+    BF16X6: tl.constexpr = a.dtype == tl.float32
     scale, bias_scale = alpha.real.to(tl.float32), beta.real.to(tl.float32)
-    batch, first, n = products.place(tl.program_id(0), order, BLOCK_M, BLOCK_N)
+    batch, first, n = products.corner(tl.program_id(0), order, BLOCK_M, BLOCK_N)
     j = n + tl.arange(0, BLOCK_N)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     row = bias_scale * products.bias_row(bias, batch, j, columns)
     right = _load(b, batch, 0, n, B_TRANSPOSED)
-    if SPLIT:
-        right_pieces = split.pieces(right)
+    if BF16X6:
+        right_pieces = bf16x6.pieces(right)
     last = tl.minimum(first + chunk * BLOCK_M, rows)
     for m in tl.range(first, last, BLOCK_M, num_stages=STAGES):
         left = _load(a, batch, m, 0, A_TRANSPOSED)
-        if SPLIT:
-            sums = split.dot(split.pieces(left), right_pieces)
-            place = (m + tl.arange(0, BLOCK_M), j)
-            sums = split.result(sums, a_terms, b_terms, batch, place, (rows, columns), (0, depth))
+        if BF16X6:
+            sums = bf16x6.dot(bf16x6.pieces(left), right_pieces)
+            i = m + tl.arange(0, BLOCK_M)
+            operands = Operands(a_terms, b_terms, batch, i, j, rows, columns)
+            sums = bf16x6.result(sums, operands, 0, size_k)
         else:
             sums = tl.dot(left, right)
         result = scale * sums
         if bias_tiles is None:
             result += row
-        if COPIES_OUT:
-            _copy_out(out_tiles, (batch, m, n), result, bias_tiles, bias_scale)
+        if TMA_STORE:
+            _store_by_tma(out_tiles, Corner(batch, m, n), result, bias_tiles, bias_scale)
         else:
-            _write_out(out, (batch, m, n), result, (rows, columns))
+            _store_by_threads(out, Corner(batch, m, n), result, rows, columns)
 
 
 def _variant(
     operands: DType, layout: str, blocks: Blocks, store_n: int = 0, bias_tiles: bool = False
 ) -> Variant:
-    """The copy engine stores `store_n` columns at a time. With none, the threads store the tile."""
+    """TMA stores `store_n` columns at a time. With none, the threads store the tile."""
     dtype = F32 if operands == TF32 else operands
     a_transposed, b_transposed = LAYOUTS[layout]
     m, n, k = blocks.m, blocks.n, blocks.k
@@ -188,7 +191,7 @@ def _variant(
     else:
         multiples |= dict.fromkeys(("out.batch_stride", "out.row_stride"), dtype.vector)
         multiples["out.data"], equal["out.column_stride"] = VECTOR_BYTES, 1
-    constants = blocks.constants | {"COPIES_OUT": store_n > 0}
+    constants = blocks.constants | {"TMA_STORE": store_n > 0}
     constants |= {"A_TRANSPOSED": a_transposed, "B_TRANSPOSED": b_transposed}
     suffix = "_bias" if bias_tiles else "" if store_n else "_threads"
     others = ("out", "out_tiles", "bias", "bias_tiles", "a_terms", "b_terms")
@@ -200,7 +203,7 @@ def _variant(
         ranks={"order": products.ORDER_RANK},
         multiples=multiples,
         equal=equal,
-        narrow=True,
+        index32=True,
         registers=blocks.registers,
         stages=blocks.stages,
         wgmma=operands != TF32 or layout == "nt",
@@ -211,7 +214,7 @@ def _variant(
 
 
 def _tiles() -> Iterator[Variant]:
-    """Those with 112 KB of shared memory run in pairs, so that one stores while the other adds."""
+    """Up to 112 KB of shared memory, occupancy is two: one program stores as one multiplies."""
     for dtype, layout in itertools.product((F16, BF16), LAYOUTS):
         variant = partial(_variant, dtype, layout)
         yield variant(Blocks(128, 256, 64, 8, stages=4), store_n=128)
@@ -222,7 +225,7 @@ def _tiles() -> Iterator[Variant]:
         yield variant(Blocks(64, 128, 128, 4, stages=4), store_n=128)
         yield variant(Blocks(128, 256, 64, 8, stages=3), store_n=128, bias_tiles=True)
         yield variant(Blocks(64, 128, 64, 4, stages=3), store_n=128, bias_tiles=True)
-        yield variant(Blocks(64, 64, 128, 4, stages=6), store_n=64)  # a small result, a long depth
+        yield variant(Blocks(64, 64, 128, 4, stages=6), store_n=64)  # a small result, a long K
         yield variant(Blocks(128, 128, 64, 4, stages=3))
         if layout != "tt":
             yield variant(Blocks(128, 256, 64, 8, stages=3))

@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 
 from aot.declaration import Kernel, Variant
-from aot.dtypes import C64, C128, COMMON, FLOATS, INEXACT, DType
-from aot.parameters import Dims, Index, Partials, Pointer, Scalar
+from aot.dtypes import C64, C128, FLOATS, INEXACT, DType
+from aot.parameters import Index, Partials, Pointer, Scalar
 from gems_kernels.common import elements, indexing, partials, stream
 from gems_kernels.common.tiles import Tile
 
@@ -59,13 +59,13 @@ def mv(
     RUN: tl.constexpr = 1 if COMPLEX and BY_ROWS else 0
     m, batch = indexing.split_program(rows, BLOCK_M)
     row_offsets = batch.to(tl.int64) * matrix_batch_stride + m.to(tl.int64)[:, None] * row_stride
-    part = tl.program_id(1).to(rows.dtype)
+    split = tl.program_id(1).to(rows.dtype)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
-    if elements.present(out_partials.data):  # it writes only scratch, and mv_sum is next
-        stream.admit_next(DEPENDENT_LAUNCH)
+    if elements.present(out_partials.data):  # it writes only scratch, and reduce_partials is next
+        stream.launch_dependents(DEPENDENT_LAUNCH)
 
     sums = elements.zeros((BLOCK_M, KEPT_COLUMNS), matrix, COMPLEX)
-    first = part * chunk
+    first = split * chunk
     for step in range(first, tl.minimum(first + chunk, tl.cdiv(columns, UNROLL * BLOCK_K))):
         for turn in tl.static_range(UNROLL):
             k = ((step * UNROLL + turn) * BLOCK_K + tl.arange(0, BLOCK_K).to(rows.dtype))[None, :]
@@ -81,34 +81,13 @@ def mv(
 
     result = elements.total(sums, 1)
     if scaled != 0:
-        wanted = (m < rows) & elements.present(bias) & (part == 0)
+        wanted = (m < rows) & elements.present(bias) & (split == 0)
         addend = elements.load(bias, batch * bias_batch_stride + m * bias_stride, wanted, COMPLEX)
-        # An infinite beta must not meet the zeros of the parts that leave the bias out.
+        # An infinite beta must not meet the zeros of the splits that leave the bias out.
         addend = elements.keep(wanted, elements.scale(addend, beta))
         result = elements.add(elements.scale(result, alpha), addend)
     out_offsets = batch * out_batch_stride + m * out_stride
-    partials.deposit(result, m < rows, out, out_offsets, out_partials, part, batch * rows + m)
-
-
-@triton.jit
-def mv_sum(
-    out: Pointer,
-    dims: Dims,
-    count: Index,
-    out_partials: Partials,
-    width: Index,
-    admits_next: Index,
-    TILE: tl.constexpr,
-    WIDE: tl.constexpr,
-    NARROW: tl.constexpr,
-    COMPLEX: tl.constexpr,
-    DEPENDENT_LAUNCH: tl.constexpr,
-) -> None:
-    stream.wait_for_stream(DEPENDENT_LAUNCH)
-    if admits_next != 0:
-        stream.admit_next(DEPENDENT_LAUNCH)
-    job = (out, dims, count, out_partials)
-    partials.finish(tl.program_id(0), job, width, TILE, WIDE, NARROW, COMPLEX)
+    partials.deposit(result, m < rows, out, out_offsets, out_partials, split, batch * rows + m)
 
 
 def _dtypes(dtype: DType) -> dict[str, DType]:
@@ -140,7 +119,7 @@ def _variant(
         tile.warps,
         multiples=dict.fromkeys(counts, vector) | dict.fromkeys(pointers, vector * dtype.size),
         equal=dict.fromkeys(units, 1),
-        narrow=True,
+        index32=True,
         registers=registers,
     )
 
@@ -172,9 +151,9 @@ def _row_major(dtype: DType) -> Iterator[Variant]:
 def _column_major(dtype: DType) -> Iterator[Variant]:
     if dtype.size == 2:  # with few warps, the sum across them is short
         yield _variant(dtype, Tile(32, 8, warps=2), by_rows=False, unroll=2)
-    deep = Tile(128, 8, warps=8)  # runs of one cache line, which leaves few partial sums
-    yield _variant(dtype, deep, by_rows=False)
-    yield _variant(dtype, deep, by_rows=False, unroll=4)  # takes a small matrix in one launch
+    long_k = Tile(128, 8, warps=8)  # runs of one cache line, which leaves few partial sums
+    yield _variant(dtype, long_k, by_rows=False)
+    yield _variant(dtype, long_k, by_rows=False, unroll=4)  # takes a small matrix in one launch
     tiles = [
         # For few columns, or columns that do not start on a cache line.
         Tile(8, 128, warps=4) if dtype.size == 2 else Tile(16, 64, warps=4),
@@ -194,9 +173,4 @@ def _variants() -> Iterator[Variant]:
     yield from map(_general, INEXACT)
 
 
-def _sum_variants() -> Iterator[Variant]:
-    for dtype, narrow in [*itertools.product(COMMON, [True]), *itertools.product(INEXACT, [False])]:
-        yield partials.sum_variant(dtype, _dtypes(dtype), {"dims": 3}, narrow)
-
-
-KERNELS = [Kernel(mv, list(_variants()), far=("matrix",)), Kernel(mv_sum, list(_sum_variants()))]
+KERNELS = [Kernel(mv, list(_variants()), far=("matrix",))]

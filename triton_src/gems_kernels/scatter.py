@@ -16,15 +16,43 @@ from gems_kernels.common.tiles import WARP_SIZE
 
 
 @triton.jit
-def _add_runs(sums: Pointer, targets: tl.tuple, values: tl.tuple, RUN: tl.constexpr) -> None:
+def _zero(
+    sums: Pointer, targets: tl.tuple, lanes: tl.tensor, COMPLEX: tl.constexpr, RUN: tl.constexpr
+) -> None:
+    zeros = elements.zeros((targets[0].shape[0], lanes.shape[1]), sums, COMPLEX)
+    for turn in tl.static_range(len(targets)):
+        elements.store(sums, targets[turn] + lanes, zeros, targets[turn] >= 0, RUN)
+
+
+@triton.jit
+def _add(
+    sums: Pointer, targets: tl.tuple, lanes: tl.tensor, values: tl.tuple, RUN: tl.constexpr
+) -> None:
     """A thread holds back its sum until the target changes: indices tend to collide in runs."""
-    lanes = tl.arange(0, values[0][0].shape[1])[None, :]
     held, total = targets[0], values[0]
     for turn in tl.static_range(1, len(targets)):
         same = held == targets[turn]
         elements.accumulate(sums, held + lanes, total, ~same & (held >= 0), RUN)
         held, total = targets[turn], elements.add(elements.keep(same, total), values[turn])
     elements.accumulate(sums, held + lanes, total, held >= 0, RUN)
+
+
+@triton.jit
+def _round_or_store(
+    out: Pointer,
+    sums: Pointer,
+    has_grad: tl.tensor,
+    targets: tl.tuple,
+    lanes: tl.tensor,
+    values: tl.tuple,
+    COMPLEX: tl.constexpr,
+    RUN: tl.constexpr,
+) -> None:
+    """Writes sums plus values. A pass has only one of the two, and the other reads as zero."""
+    for turn in tl.static_range(len(targets)):
+        target, used = targets[turn] + lanes, targets[turn] >= 0
+        summed = elements.load(sums, target, used & ~has_grad, COMPLEX, RUN)
+        elements.store(out, target, elements.add(summed, values[turn]), used, RUN)
 
 
 @triton.jit
@@ -45,16 +73,23 @@ def scatter(
 ) -> None:
     """Visits the element that each index points to, in runs of VECTOR with one index.
 
-    Which pointers are given says what it does there. `sums` alone: zeroes it. `grad` and `sums`:
-    adds. `sums` and `out`: rounds. `grad` and `out`: stores, where no two indices can collide.
-    None: only checks the indices. Strides are (grad, index, sums or out), and the last also has
-    `size` and `stride` along the gathered dimension.
+    One cubin serves five passes, told apart by which pointers are not null. All check the indices.
+
+    pass    pointers      at the element
+    check   none          nothing
+    zero    sums          sums = 0
+    add     sums, grad    sums += grad, atomically
+    round   out, sums     out = sums
+    store   out, grad     out = grad, where no two indices can collide
+
+    Strides are (grad, index, sums or out), and the last also has `size` and `stride` along the
+    gathered dimension.
     """
     RUN: tl.constexpr = 0 if VECTOR == 1 else VECTOR
     lanes = tl.arange(0, VECTOR)[None, :]
     has_grad, has_out = elements.present(grad), elements.present(out)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
-    visits: tl.tuple = ()
+    picks: tl.tuple = ()
     values: tl.tuple = ()
     for turn in tl.static_range(UNROLL):
         i = (
@@ -64,28 +99,23 @@ def scatter(
         grad_offsets, index_offsets, offsets = indexing.locate(i, dims)
         wanted = (i < count)[:, None] & has_grad
         values += (elements.load(grad, grad_offsets[:, None] + lanes, wanted, COMPLEX, RUN),)
-        visits += ((tl.load(index + index_offsets, i < count, other=0), offsets, i < count),)
+        picks += ((tl.load(index + index_offsets, i < count, other=0), offsets, i < count),)
 
     targets: tl.tuple = ()
     out_of_range = tl.zeros((THREADS,), tl.int1)
     for turn in tl.static_range(UNROLL):
-        place, offsets, inside = visits[turn]
-        place, valid, invalid = lookup.check(place, size, inside)
+        pick, offsets, inside = picks[turn]
+        position, valid, invalid = lookup.check(pick, size, inside)
         # A negative target is skipped. It too must be aligned, as RUN promises for every element.
-        targets += (tl.where(valid, offsets + place * stride, -VECTOR)[:, None],)
+        targets += (tl.where(valid, offsets + position * stride, -VECTOR)[:, None],)
         out_of_range |= invalid
 
-    zeros = elements.zeros((THREADS, VECTOR), sums, COMPLEX)
     if has_out:
-        for turn in tl.static_range(UNROLL):
-            target, used = targets[turn] + lanes, targets[turn] >= 0
-            summed = elements.load(sums, target, used & ~has_grad, COMPLEX, RUN)
-            elements.store(out, target, elements.add(summed, values[turn]), used, RUN)
+        _round_or_store(out, sums, has_grad, targets, lanes, values, COMPLEX, RUN)
     elif has_grad:
-        _add_runs(sums, targets, values, RUN)
+        _add(sums, targets, lanes, values, RUN)
     elif elements.present(sums):
-        for turn in tl.static_range(UNROLL):
-            elements.store(sums, targets[turn] + lanes, zeros, targets[turn] >= 0, RUN)
+        _zero(sums, targets, lanes, COMPLEX, RUN)
     lookup.insist(out_of_range)
 
 
@@ -126,7 +156,7 @@ def _variant(dtype: DType, index: DType, unroll: int, rank: int, vector: int = 1
         ranks={"dims": rank},
         multiples=multiples,
         equal=equal,
-        narrow=rank < MAX_DIMS,
+        index32=rank < MAX_DIMS,
         registers=64,
     )
 

@@ -22,10 +22,12 @@ def _bits(power_of_two: int) -> int:
 
 
 @triton.jit
-def _seat(seat: tl.tensor, SEATS: tl.constexpr, line_bits: Index, across: tl.tensor) -> tl.tuple:
-    """Deals SEATS seats out to a program's lines: the line of each, and its place on that line."""
-    shift = tl.where(across, line_bits, _bits(SEATS) - line_bits)
-    fast, slow = seat & ((1 << shift) - 1), seat >> shift
+def _line_and_lane(
+    thread: tl.tensor, THREADS: tl.constexpr, line_bits: Index, across: tl.tensor
+) -> tl.tuple:
+    """Shares THREADS among 2**line_bits lines. With `across`, neighbours get neighbouring lines."""
+    shift = tl.where(across, line_bits, _bits(THREADS) - line_bits)
+    fast, slow = thread & ((1 << shift) - 1), thread >> shift
     return tl.where(across, fast, slow), tl.where(across, slow, fast)
 
 
@@ -53,7 +55,7 @@ def scatter_lines(
     VECTOR: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
-    """A program owns `window` places of 2**line_bits lines, and reads `chunk` of their terms.
+    """A program owns `window` elements of 2**line_bits lines, and reads `chunk` of their terms.
 
     A line runs along the gathered dimension: `terms` long in grad and index, `size` long in out.
     `dims` has the `count` lines' strides in (grad, index, out). Lanes run along a line, or across
@@ -71,7 +73,7 @@ def scatter_lines(
         table.clear_quads(totals, thread * table.QUAD + first)
     tl.debug_barrier()
 
-    line, lane = _seat(thread, THREADS, line_bits, across)
+    line, lane = _line_and_lane(thread, THREADS, line_bits, across)
     grad_offsets, index_offsets, _ = indexing.locate(first_line + line, dims)
     first_term = tl.program_id(1) * chunk
     last_term = tl.minimum(first_term + chunk, terms)
@@ -84,27 +86,30 @@ def scatter_lines(
         loaded: tl.tuple = ()
         for turn in tl.static_range(UNROLL):
             term = lane + first + turn * lanes
-            place = tl.load(index + index_offsets + term * index_stride, term < end, other=0)
+            pick = tl.load(index + index_offsets + term * index_stride, term < end, other=0)
             value = tl.load(grad + grad_offsets + term * grad_stride, term < end, other=0)
-            loaded += ((place, value, term < end),)
+            loaded += ((pick, value, term < end),)
         for turn in tl.static_range(UNROLL):
-            place, valid, invalid = lookup.check(loaded[turn][0], size, loaded[turn][2])
+            pick, value, wanted = loaded[turn]
+            position, valid, invalid = lookup.check(pick, size, wanted)
             out_of_range |= invalid
-            ours = valid & (place >= start) & (place < start + length)
-            slot = tl.where(ours, line * line_pitch + (place - start) * pitch, -1)
+            ours = valid & (position >= start) & (position < start + length)
+            slot = tl.where(ours, line * line_pitch + (position - start) * pitch, -1)
             table.add(totals, held, total, (slot != held) & (held >= 0))
-            held, total = slot, tl.where(slot == held, total, 0) + loaded[turn][1].to(tl.float32)
+            held, total = slot, tl.where(slot == held, total, 0) + value.to(tl.float32)
     table.add(totals, held, total, held >= 0)
     tl.debug_barrier()
 
-    line, lane = _seat(thread * VECTOR, VECTOR * THREADS, line_bits, across)
-    out_offsets = indexing.locate(first_line + line, dims)[2] + start * out_stride
+    line, lane = _line_and_lane(thread * VECTOR, VECTOR * THREADS, line_bits, across)
+    _, _, out_offsets = indexing.locate(first_line + line, dims)
+    out_offsets += start * out_stride
     RUN: tl.constexpr = 0 if VECTOR == 1 else VECTOR
     for first in range(0, length, VECTOR * lanes):
-        place = lane + first
-        inside = (place < length) & (first_line + line < count)
-        values = table.read(totals, tl.where(inside, line * line_pitch + place * pitch, 0), VECTOR)
-        offsets = (out_offsets + place * out_stride)[:, None] + tl.arange(0, VECTOR)[None, :]
+        position = lane + first
+        inside = (position < length) & (first_line + line < count)
+        slots = tl.where(inside, line * line_pitch + position * pitch, 0)
+        values = table.read(totals, slots, VECTOR)
+        offsets = (out_offsets + position * out_stride)[:, None] + tl.arange(0, VECTOR)[None, :]
         if elements.present(sums):
             elements.accumulate(sums, offsets, (values,), inside[:, None], RUN)
         else:
@@ -122,7 +127,7 @@ def _variant(
         warps,
         ranks={"dims": 3},
         multiples={"out_run": vector, "out": vector * dtype.size, "sums": vector * F32.size},
-        narrow=True,
+        index32=True,
         registers=40,
         archs=archs,
     )

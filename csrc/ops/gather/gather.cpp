@@ -1,7 +1,6 @@
 // gems::gather and gems::gather_backward: checks, gradients and registration. Each is linear in
 // its first tensor, and the other's adjoint.
 #include <ATen/Context.h>
-#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/_gather_sparse_backward.h>
 #include <ATen/ops/gather.h>
 #include <ATen/ops/gather_backward_compositeimplicitautograd_dispatch.h>
@@ -11,10 +10,10 @@
 #include "dispatch/operator.h"
 #include "dispatch/override.h"
 #include "gems/gems.h"
-#include "ops/gather/backward.h"
-#include "ops/gather/forward.h"
 #include "ops/gather/layout.h"
-#include "runtime/switches.h"
+#include "ops/gather/plan_gather.h"
+#include "ops/gather/plan_scatter.h"
+#include "runtime/trace.h"
 
 namespace gems::ops::gather {
 namespace {
@@ -22,6 +21,7 @@ namespace {
 using at::Tensor;
 using dispatch::shape_of;
 using dispatch::Tensors;
+using dispatch::Wanted;
 
 // A 0-dim tensor counts as 1-D.
 int64_t rank_of(const Tensor& tensor) { return std::max<int64_t>(tensor.dim(), 1); }
@@ -83,11 +83,11 @@ struct Gather {
     return at::gather(self, dim, index);
   }
 
-  static Tensors backward(const Tensors& grads, const dispatch::Saved& saved) {
+  static Tensors backward(const Tensors& grads, const Wanted&, c10::SymIntArrayRef self_sizes,
+                          int64_t dim, const Tensor& index, bool sparse_grad) {
     // Only the input's shape is needed, so the input itself is not kept alive.
-    const Tensor like_self = grads[0].new_empty({}).expand_symint(saved.sizes[0]);
-    return {gems::gather_backward(grads[0], like_self, saved.scalars[0].toLong(), saved.tensors[0],
-                                  saved.scalars[1].toBool())};
+    const Tensor like_self = grads[0].new_empty({}).expand_symint(self_sizes);
+    return {gems::gather_backward(grads[0], like_self, dim, index, sparse_grad)};
   }
 
   static Tensor autograd(c10::DispatchKeySet keys, const Tensor& self, int64_t dim,
@@ -95,8 +95,8 @@ struct Gather {
     const Tensor result =
         dispatch::Operator<Gather>::below_autograd(keys, self, dim, index, sparse_grad);
     if (dispatch::needs_grad(self)) {
-      dispatch::record("GemsGatherBackward", backward, self, result, index, self.sym_sizes(),
-                       {dim, sparse_grad});
+      dispatch::record("GemsGatherBackward", self, result,
+                       dispatch::save<backward>(self.sym_sizes(), dim, index, sparse_grad));
     }
     if (const Tensor tangent = dispatch::tangent(self); tangent.defined()) {
       dispatch::set_tangent(result, gems::gather(tangent, dim, index, sparse_grad));
@@ -106,22 +106,21 @@ struct Gather {
 };
 
 struct GatherBackward {
-  using Signature = Tensor(const Tensor&, const Tensor&, int64_t, const Tensor&, bool);
   static constexpr const char* name = "gems::gather_backward";
-  static constexpr auto call = gems::gather_backward;
+  static constexpr auto routed = gems::gather_backward;
 
-  static const auto& handle() {
-    static const auto found = dispatch::find<Signature>(name);
-    return found;
+  static auto tensors_read(const Tensor& grad, const Tensor&, int64_t, const Tensor& index, bool) {
+    return dispatch::tensors_among(grad, index);
   }
 
-  static void check(const Tensor& grad, const Tensor& self, int64_t dim, const Tensor& index,
-                    bool) {
+  static dispatch::Result check(const Tensor& grad, const Tensor& self, int64_t dim,
+                                const Tensor& index, bool) {
     check_index(name, self, dim, index);
     dispatch::check_inexact(name, grad.scalar_type());
     TORCH_CHECK(grad.sym_sizes() == index.sym_sizes(), name,
                 ": expected a gradient of the index's shape, ", shape_of(index), ", got ",
                 shape_of(grad));
+    return {c10::SymDimVector(self.sym_sizes()), grad.scalar_type()};
   }
 
   // Null unless ATen forms the sums even when gems is called by name.
@@ -141,68 +140,60 @@ struct GatherBackward {
                : nullptr;
   }
 
-  static Tensor on_aten(const Tensor& grad, const Tensor& self, int64_t dim, const Tensor& index,
-                        bool sparse_grad) {
+  // Neither of its routes refuses a negative index.
+  static Tensor atens_sums(const Tensor& grad, const Tensor& self, int64_t dim, const Tensor& index,
+                           bool sparse_grad) {
     if (sparse_grad) {
       // A clone, or the result would share grad's memory.
-      return at::_gather_sparse_backward(self, dim, index.to(at::kLong),
+      return at::_gather_sparse_backward(self, wrapped(dim, self), index.to(at::kLong),
                                          grad.clone(at::MemoryFormat::Contiguous));
     }
     return grad.new_zeros_symint(self.sym_sizes()).scatter_add_(dim, index, grad);
   }
 
-  static Tensor compute(const runtime::Target& target, const Tensor& grad, const Tensor& self,
-                        int64_t dim, const Tensor& index, bool sparse_grad) {
-    if (const char* account = why_atens_sums(sparse_grad)) {
-      // Neither of ATen's routes refuses a negative index.
-      check_indices(target, index, size_along(self, dim));
-      if (runtime::note_hand_over(account)) {
-        return grad.new_empty({}).expand(self.sizes());
-      }
-      return on_aten(grad, self, dim, index, sparse_grad);
+  static Tensor on_aten(const Tensor& grad, const Tensor& self, int64_t dim, const Tensor& index,
+                        bool sparse_grad) {
+    if (sparse_grad) {
+      at::gather(grad.new_empty({}).expand(self.sizes()), dim, index);  // for its range check
     }
-    const Tensor out = dispatch::allocate(self.sym_sizes(), grad.scalar_type(), grad.device());
-    scatter_sums(target, out, grad, dim, index);
+    return atens_sums(grad, self, dim, index, sparse_grad);
+  }
+
+  static Tensor on_meta(const dispatch::Result& result, const Tensor& grad, const Tensor& self,
+                        int64_t dim, const Tensor& index, bool sparse_grad) {
+    return sparse_grad ? atens_sums(grad, self, dim, index, sparse_grad)
+                       : dispatch::allocate(result, grad.device());
+  }
+
+  static Tensor compute(const runtime::Target& target, const dispatch::Result& result,
+                        const Tensor& grad, const Tensor& self, int64_t dim, const Tensor& index,
+                        bool sparse_grad) {
+    if (index.numel() == 0) {
+      return atens_sums(grad, self, dim, index, sparse_grad);
+    }
+    const Tensor picks = index.resolve_neg();
+    if (const char* account = why_atens_sums(sparse_grad)) {
+      check_indices(target, picks, size_along(self, dim));
+      return runtime::note_hand_over(account) ? grad.new_empty({}).expand(self.sizes())
+                                              : atens_sums(grad, self, dim, picks, sparse_grad);
+    }
+    const Tensor out = dispatch::allocate(result, grad.device());
+    scatter_sums(target, out, grad, wrapped(dim, self), picks);
     apply_view(out, grad);
     return out;
   }
 
-  static Tensor backend(const Tensor& grad, const Tensor& self, int64_t dim, const Tensor& index,
-                        bool sparse_grad) {
-    const c10::Device device = dispatch::common_device(name, {&grad, &index});
-    check(grad, self, dim, index, sparse_grad);
-    if (device.is_meta() && !sparse_grad) {
-      return dispatch::allocate(self.sym_sizes(), grad.scalar_type(), device);
-    }
-    const dispatch::LoggedCall logged(name, grad, self, dim, index);
-    const c10::DeviceGuard guard(device);
-    const auto target = device.is_meta() ? std::nullopt : runtime::find_target(name, device);
-    return dispatch::on_behalf_of(name, [&] {
-      if (!target && sparse_grad && !device.is_meta()) {
-        at::gather(grad.new_empty({}).expand(self.sizes()), dim, index);  // for its range check
-      }
-      return target && index.numel() > 0
-                 ? compute(*target, grad, self, wrapped(dim, self), index.resolve_neg(),
-                           sparse_grad)
-                 : on_aten(grad, self, wrapped(dim, self), index, sparse_grad);
-    });
-  }
-
-  static Tensors backward(const Tensors& grads, const dispatch::Saved& saved) {
-    const Tensor dense = grads[0].is_sparse() ? grads[0].to_dense() : grads[0];
-    return {gems::gather(dense, saved.scalars[0].toLong(), saved.tensors[0])};
+  static Tensors backward(const Tensors& grads, const Wanted&, int64_t dim, const Tensor& index) {
+    return {gems::gather(grads[0].is_sparse() ? grads[0].to_dense() : grads[0], dim, index)};
   }
 
   static Tensor autograd(c10::DispatchKeySet keys, const Tensor& grad, const Tensor& self,
                          int64_t dim, const Tensor& index, bool sparse_grad) {
-    Tensor result;
-    {
-      const at::AutoDispatchBelowADInplaceOrView below;
-      result = handle().redispatch(keys & c10::after_autograd_keyset, grad, self, dim, index,
-                                   sparse_grad);
-    }
+    const Tensor result = dispatch::Operator<GatherBackward>::below_autograd(keys, grad, self, dim,
+                                                                             index, sparse_grad);
     if (dispatch::needs_grad(grad)) {
-      dispatch::record("GemsGatherBackwardBackward", backward, grad, result, index, {}, {dim});
+      dispatch::record("GemsGatherBackwardBackward", grad, result,
+                       dispatch::save<backward>(dim, index));
     }
     if (const Tensor tangent = dispatch::tangent(grad); tangent.defined()) {
       dispatch::set_tangent(
@@ -227,7 +218,7 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
       "gather_backward(Tensor grad, Tensor self, int dim, Tensor index, bool sparse_grad) -> "
       "Tensor",
       {at::Tag::pt2_compliant_tag});
-  dispatch::register_backends(library, GatherBackward::name, TORCH_FN(GatherBackward::backend));
+  dispatch::Operator<GatherBackward>::register_kernels(library);
   library.impl("gather_backward", c10::DispatchKey::Autograd, TORCH_FN(GatherBackward::autograd));
 
   dispatch::take_views(library, {"gather", "gather.out", "gather_backward"},
@@ -235,7 +226,7 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
 
   dispatch::OverrideFunctional<Gather>::add("gather", "aten::gather", at::cpu::gather);
   dispatch::OverrideOut<Gather>::add("gather", "aten::gather.out", at::cpu::gather_outf);
-  dispatch::Override<GatherBackward, at::compositeimplicitautograd::gather_backward>::add(
+  dispatch::OverrideFunctional<GatherBackward, at::compositeimplicitautograd::gather_backward>::add(
       "gather", "aten::gather_backward");
 }
 
@@ -256,7 +247,7 @@ at::Tensor& gather_out(at::Tensor& out, const at::Tensor& self, int64_t dim,
 
 at::Tensor gather_backward(const at::Tensor& grad, const at::Tensor& self, int64_t dim,
                            const at::Tensor& index, bool sparse_grad) {
-  return ops::gather::GatherBackward::handle().call(grad, self, dim, index, sparse_grad);
+  return dispatch::Operator<ops::gather::GatherBackward>::call(grad, self, dim, index, sparse_grad);
 }
 
 }  // namespace gems

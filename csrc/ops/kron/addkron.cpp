@@ -5,40 +5,47 @@
 #include "dispatch/scalars.h"
 #include "dispatch/scaled_sum.h"
 #include "gems/gems.h"
-#include "ops/kron/forward.h"
+#include "ops/kron/gradients.h"
 #include "ops/kron/kron.h"
+#include "ops/kron/multiply.h"
 
 namespace gems::ops::kron {
 namespace {
 
 using at::Scalar;
 using at::Tensor;
+using dispatch::only_if;
 using dispatch::scaled;
 using dispatch::shape_of;
 using dispatch::Terms;
+using Sizes = c10::SymIntArrayRef;
 
 at::ScalarType dtype_of(const Terms& terms) {
   return promoted("gems::addkron",
                   {terms.self.scalar_type(), terms.a.scalar_type(), terms.b.scalar_type()});
 }
 
-dispatch::Tensors formula(const dispatch::Tensors& grads, const dispatch::Saved& saved) {
+// `dtype` is the one that the sum was formed in. In place, the result may have fewer bits.
+dispatch::Tensors formula(const dispatch::Tensors& grads, const dispatch::Wanted& wanted,
+                          const Tensor& a, const Tensor& b, Sizes self_sizes, Sizes a_sizes,
+                          Sizes b_sizes, const Scalar& beta, const Scalar& alpha,
+                          at::ScalarType dtype) {
+  using enum dispatch::Term;
   dispatch::Tensors results(2);
-  if (saved.wanted[1] || saved.wanted[2]) {
-    // In place, the result may be of a narrower dtype than the factors.
-    const Tensor grad = grads[0].to(static_cast<at::ScalarType>(saved.scalars[2].toInt()));
-    results = gradients(grad, saved.for_input(2, 0), saved.for_input(1, 1), saved.sizes[1],
-                        saved.sizes[2], saved.scalars[1].conj());
+  if (wanted[kA] || wanted[kB]) {
+    results = gradients(grads[0].to(dtype), only_if(wanted[kB], a), only_if(wanted[kA], b), a_sizes,
+                        b_sizes, alpha.conj());
   }
-  results.insert(results.begin(),
-                 saved.wanted[0]
-                     ? dispatch::self_gradient(grads[0], saved.sizes[0], saved.scalars[0].conj())
-                     : Tensor());
+  results.insert(results.begin(), wanted[kSelf]
+                                      ? dispatch::self_gradient(grads[0], self_sizes, beta.conj())
+                                      : Tensor());
   return results;
 }
 
-std::array<Scalar, 2> note_dtype(const Terms& terms) {
-  return {static_cast<int64_t>(dtype_of(terms)), 0};
+dispatch::Backward backward(const Terms& terms) {
+  return dispatch::save<formula>(terms.a_to_save(), terms.b_to_save(), terms.self_sizes(),
+                                 terms.a.sym_sizes(), terms.b.sym_sizes(), terms.beta, terms.alpha,
+                                 dtype_of(terms));
 }
 
 Tensor sum_differential(const Terms& terms) {
@@ -64,7 +71,7 @@ struct Addkron {
   static constexpr const char* in_place_name = "gems::addkron_";
   static constexpr bool casts_to_out = true;
   static constexpr bool updates_self = true;
-  static constexpr dispatch::Derivatives derivatives{formula, note_dtype, sum_differential};
+  static constexpr dispatch::Derivatives derivatives{backward, sum_differential};
 
   static dispatch::Result check_as(const char* op, const Tensor& self, const Tensor& a,
                                    const Tensor& b, const Scalar& beta, const Scalar& alpha) {

@@ -10,7 +10,8 @@
 #include "dispatch/override.h"
 #include "dispatch/scalars.h"
 #include "gems/gems.h"
-#include "ops/kron/forward.h"
+#include "ops/kron/gradients.h"
+#include "ops/kron/multiply.h"
 #include "runtime/arguments.h"
 
 namespace gems::ops::kron {
@@ -132,8 +133,8 @@ const char* why_aten(const runtime::Target&, const at::Tensor& a, const at::Tens
     return "ATen: its result keeps a transposed or channels-last operand's layout";
   }
   // The bounds are fitted to random calls on an H200 (benchmarks/survey.py --direct).
-  // Under the first a call's time is the host's, where gems is ahead. Over the second the kernel
-  // for short rows has paid for its set-up. The backward pass always pays for it.
+  // Under kFewElements the host's time dominates, and gems is ahead there. Over many_elements the
+  // kernel for short rows has amortised its set-up. With a gradient, gems wins it back in backward.
   constexpr int64_t kFewElements = 30'000, kShortRowBytes = 64;
   const int64_t many_elements = b.dim() > 2 ? 8'000'000 : 4'000'000;
   const int64_t elements = a.numel() * b.numel();
@@ -160,7 +161,7 @@ at::Tensor differential(const at::Tensor& a, const at::Tensor& da, const at::Ten
   return sum;
 }
 
-TORCH_LIBRARY(gems, library) {
+TORCH_LIBRARY_FRAGMENT(gems, library) {
   library.def("kron(Tensor self, Tensor other) -> Tensor", {at::Tag::pt2_compliant_tag});
   library.def("kron.out(Tensor self, Tensor other, *, Tensor(a!) out) -> Tensor(a!)");
   dispatch::Operator<Kron>::register_kernels(library);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dispatch/autograd.h"
-#include "dispatch/out.h"
+#include "dispatch/result.h"
 #include "runtime/target.h"
 
 namespace gems::ops::kron {
@@ -32,11 +32,5 @@ const char* why_aten(const runtime::Target& target, const at::Tensor& a, const a
 // scaled before it is rounded.
 at::Tensor differential(const at::Tensor& a, const at::Tensor& da, const at::Tensor& b,
                         const at::Tensor& db, const at::Scalar& alpha);
-
-// gems::_kron_backward: the gradients of a and b, times alpha, in grad's dtype. Each needs the
-// other factor, and is undefined where that is.
-dispatch::Tensors gradients(const at::Tensor& grad, const at::Tensor& a, const at::Tensor& b,
-                            c10::SymIntArrayRef a_sizes, c10::SymIntArrayRef b_sizes,
-                            const at::Scalar& alpha = 1);
 
 }  // namespace gems::ops::kron

@@ -7,7 +7,7 @@ namespace gems::ops::kron {
 namespace {
 
 using runtime::ceil_div;
-using runtime::kNarrowLimit;
+using runtime::kIndex32Limit;
 using runtime::Pointer;
 
 template <class Stride>
@@ -28,7 +28,7 @@ Pointer part(Pointer whole, Index offset, const Layout& layout, Stride stride) {
 
 // Of nearly equal length, and on cache lines where a piece has enough steps for that.
 Index steps_per_piece(const Axis& axis, Index inner_span) {
-  const Index room = std::max<Index>(kNarrowLimit - 1 - inner_span, 0) / axis.product_stride + 1;
+  const Index room = std::max<Index>(kIndex32Limit - 1 - inner_span, 0) / axis.product_stride + 1;
   const Index aligned = steps_to_align(runtime::kLineBytes, axis.product_stride, 1);  // any dtype
   const Index unit = std::min<Index>(std::bit_floor<uint64_t>(room), aligned);
   const Index pieces = ceil_div(axis.size, room / unit * unit);
@@ -79,7 +79,7 @@ Pointer Piece::in_addend(Pointer whole) const {
 }
 
 bool is_one_piece(const Layout& layout) {
-  return span_of(layout.axes(), &Axis::product_stride) < kNarrowLimit ||
+  return span_of(layout.axes(), &Axis::product_stride) < kIndex32Limit ||
          layout.axes().back().product_stride < inner_span(layout);
 }
 

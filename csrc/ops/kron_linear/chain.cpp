@@ -31,32 +31,43 @@ struct Step {
   }
 };
 
-// Going by this, from the least, takes the fewest multiplications: factors that shrink go first.
-double growth(const Tensor& factor) {
-  const auto rows = factor.sym_size(0).maybe_as_int(), columns = factor.sym_size(1).maybe_as_int();
+// Applying the factors in rising order of this takes the fewest multiplications, so those that
+// shrink the tokens go first.
+double growth(const SymInt& height, const SymInt& width) {
+  const auto rows = height.maybe_as_int(), columns = width.maybe_as_int();
   return rows && columns ? 1.0 / std::max<int64_t>(*columns, 1) - 1.0 / std::max<int64_t>(*rows, 1)
                          : 0;
 }
 
+using Steps = c10::SmallVector<Step, 4>;
+
 // Of equals the first factor goes last, since only its product can take the bias.
-c10::SmallVector<Step, 4> schedule(const Tensor& input, at::TensorList factors) {
-  std::vector<size_t> order(factors.size());
+Steps schedule(const SymInt& tokens, c10::SymIntArrayRef rows, c10::SymIntArrayRef columns) {
+  std::vector<size_t> order(rows.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, [&](size_t x, size_t y) {
-    return std::pair(growth(factors[x]), y) < std::pair(growth(factors[y]), x);
+    return std::pair(growth(rows[x], columns[x]), y) < std::pair(growth(rows[y], columns[y]), x);
   });
-  c10::SymDimVector sizes{c10::multiply_integers(input.sym_sizes().slice(0, input.dim() - 1))};
-  for (const Tensor& factor : factors) {
-    sizes.push_back(factor.sym_size(1));
-  }
-  c10::SmallVector<Step, 4> steps;
+  c10::SymDimVector sizes{tokens};
+  sizes.append(columns.begin(), columns.end());
+  Steps steps;
   for (const size_t k : order) {
     const c10::SymIntArrayRef all = sizes;
     steps.push_back(
         {k, c10::multiply_integers(all.slice(0, k + 1)), c10::multiply_integers(all.slice(k + 2))});
-    sizes[k + 1] = factors[k].sym_size(0);
+    sizes[k + 1] = rows[k];
   }
   return steps;
+}
+
+Steps schedule(const Tensor& input, at::TensorList factors) {
+  c10::SymDimVector rows, columns;
+  for (const Tensor& factor : factors) {
+    rows.push_back(factor.sym_size(0));
+    columns.push_back(factor.sym_size(1));
+  }
+  return schedule(c10::multiply_integers(input.sym_sizes().slice(0, input.dim() - 1)), rows,
+                  columns);
 }
 
 Tensor apply(const Step& step, const Tensor& factor, const Tensor& tokens, Tensor bias = {},
@@ -80,7 +91,7 @@ Tensor apply(const Step& step, const Tensor& factor, const Tensor& tokens, Tenso
 }
 
 // The last two factors are a layer of their own, on shorter tokens, which may be one kernel. A
-// narrow last factor would leave its tiles mostly empty.
+// last factor of few columns would leave its tiles mostly empty.
 bool are_fusable(const Step& step, const Step& next, at::TensorList factors) {
   constexpr int64_t kLeastWidth = 32;
   return std::min(step.factor, next.factor) == factors.size() - 2 &&
@@ -103,9 +114,9 @@ Tensor factor_gradient(const Step& step, c10::SymIntArrayRef sizes, const Tensor
   };
   const bool over_outer =
       dwarfs_inner(step.outer) && dwarfs_inner(sizes[0]) && dwarfs_inner(sizes[1]);
-  const Tensor parts = over_outer ? gems::bmm(left.permute({2, 1, 0}), right.permute({2, 0, 1}))
-                                  : gems::bmm(left, right.mT());
-  return matmul::bias_gradient(parts, sizes, 1).to(grad.scalar_type());
+  const Tensor copies = over_outer ? gems::bmm(left.permute({2, 1, 0}), right.permute({2, 0, 1}))
+                                   : gems::bmm(left, right.mT());
+  return matmul::bias_gradient(copies, sizes, 1).to(grad.scalar_type());
 }
 
 }  // namespace
@@ -184,6 +195,20 @@ dispatch::Tensors chain_gradients(const Tensor& grad, const Tensor& input, at::T
     results.push_back(operand ? found[operand] : flowing.reshape_symint(input.sym_sizes()));
   }
   return results;
+}
+
+std::tuple<std::vector<int64_t>, std::vector<SymInt>> chain_steps(SymInt tokens,
+                                                                  c10::SymIntArrayRef rows,
+                                                                  c10::SymIntArrayRef columns) {
+  TORCH_CHECK(rows.size() == columns.size(), "gems::_kron_linear_steps: got ", rows.size(),
+              " heights and ", columns.size(), " widths");
+  std::vector<int64_t> order;
+  std::vector<SymInt> multiply_adds;
+  for (const Step& step : schedule(tokens, rows, columns)) {
+    order.push_back(static_cast<int64_t>(step.factor));
+    multiply_adds.push_back(step.outer * rows[step.factor] * columns[step.factor] * step.inner);
+  }
+  return {order, multiply_adds};
 }
 
 }  // namespace gems::ops::kron_linear

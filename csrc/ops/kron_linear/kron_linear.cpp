@@ -10,7 +10,7 @@
 #include "gems/gems.h"
 #include "ops/kron/kron.h"
 #include "ops/kron_linear/chain.h"
-#include "ops/kron_linear/fused.h"
+#include "ops/kron_linear/plan_fused.h"
 #include "ops/matmul/gradient.h"
 
 namespace gems::ops::kron_linear {
@@ -23,6 +23,7 @@ using dispatch::shape_of;
 using dispatch::tangent;
 using dispatch::Tensors;
 using MaybeTensor = std::optional<Tensor>;
+using Sizes = c10::SymIntArrayRef;
 
 std::string shapes_of(TensorList factors) {
   std::vector<std::string> shapes;
@@ -66,14 +67,16 @@ void check_mapped_dtypes(const Tensor& input, TensorList factors, const MaybeTen
 }
 
 // The node's inputs are the operands and then the bias.
-Tensors formula(const Tensors& grads, const dispatch::Saved& saved) {
+Tensors formula(const Tensors& grads, const dispatch::Wanted& inputs_wanted, Tensors operands,
+                const std::vector<Sizes>& sizes, Sizes bias_sizes) {
   const Tensor& grad = grads[0];
-  const std::vector<bool> wanted(saved.wanted.begin(), saved.wanted.end() - 1);
-  Tensors operands = saved.tensors, results(operands.size());
+  const dispatch::Wanted wanted(inputs_wanted.begin(), inputs_wanted.end() - 1);
+  const bool bias_wanted = inputs_wanted.back();
+  Tensors results(operands.size());
   if (std::any_of(wanted.begin() + 1, wanted.end(), std::identity())) {
     for (size_t i = 1; i < operands.size(); ++i) {
       // A factor that was not saved is the only one wanted, and only its shape matters.
-      operands[i] = operands[i].defined() ? operands[i] : grad.new_zeros_symint(saved.sizes[i]);
+      operands[i] = operands[i].defined() ? operands[i] : grad.new_zeros_symint(sizes[i]);
     }
     results = gradients(grad, operands, wanted);
   } else if (wanted[0]) {
@@ -81,12 +84,12 @@ Tensors formula(const Tensors& grads, const dispatch::Saved& saved) {
     results[0] = gems::kron_linear(grad, each(TensorList(operands).slice(1), adjoint));
   }
   results.emplace_back();
-  if (saved.wanted.back() && at::isTensorSubclassLike(grad)) {
-    results.back() = grad.sum_to_size_symint(saved.sizes.back());  // a shard may not reshape
-  } else if (saved.wanted.back()) {
+  if (bias_wanted && at::isTensorSubclassLike(grad)) {
+    results.back() = grad.sum_to_size_symint(bias_sizes);  // a shard may not reshape
+  } else if (bias_wanted) {
     const Tensor rows = grad.reshape(
         {1, c10::multiply_integers(grad.sizes().slice(0, grad.dim() - 1)), grad.size(-1)});
-    results.back() = matmul::bias_gradient(rows, saved.sizes.back(), 1);
+    results.back() = matmul::bias_gradient(rows, bias_sizes, 1);
   }
   return results;
 }
@@ -95,14 +98,15 @@ void record(const Tensors& operands, const Tensor& bias, const Tensor& result) {
   const auto differentiated = std::ranges::count_if(operands, needs_grad);
   Tensors inputs = operands, kept;
   inputs.push_back(bias);
-  std::vector<c10::SymIntArrayRef> sizes;
+  std::vector<Sizes> sizes;
   for (const Tensor& operand : operands) {
     // Each operand is read by the gradient of every other.
-    kept.push_back(differentiated > needs_grad(operand) ? operand : Tensor());
+    kept.push_back(dispatch::only_if(differentiated > needs_grad(operand), operand));
     sizes.push_back(operand.sym_sizes());
   }
-  sizes.push_back(bias.defined() ? bias.sym_sizes() : c10::SymIntArrayRef());
-  dispatch::record("GemsKronLinearBackward", formula, inputs, result, kept, sizes);
+  dispatch::record(
+      "GemsKronLinearBackward", inputs, result,
+      dispatch::save<formula>(std::move(kept), sizes, bias.defined() ? bias.sym_sizes() : Sizes()));
 }
 
 struct KronLinear {
@@ -210,6 +214,10 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
                TORCH_FN(gems::kron_linear));
   // The older vmap, behind is_grads_batched, cannot loop over a list of tensors.
   library.impl("kron_linear", c10::DispatchKey::Batched, TORCH_FN(KronLinear::on_aten));
+
+  library.def(
+      "_kron_linear_steps(SymInt tokens, SymInt[] rows, SymInt[] columns) -> (int[], SymInt[])",
+      chain_steps);
 }
 
 }  // namespace gems::ops::kron_linear

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "dispatch/autograd.h"
-#include "dispatch/out.h"
+#include "dispatch/result.h"
 #include "runtime/target.h"
 
 namespace gems::ops::kron_linear {
@@ -21,7 +21,7 @@ at::Tensor differential(at::TensorList operands, at::TensorList changes);
 
 // gems::_kron_linear_backward: each operand's gradient, or undefined where it is not wanted.
 dispatch::Tensors gradients(const at::Tensor& grad, at::TensorList operands,
-                            const std::vector<bool>& wanted);
+                            const dispatch::Wanted& wanted);
 
 // The input, then the factors.
 inline dispatch::Tensors operands_of(const at::Tensor& input, at::TensorList factors) {

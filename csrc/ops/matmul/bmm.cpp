@@ -12,7 +12,7 @@
 #include "ops/matmul/cublas_policy.h"
 #include "ops/matmul/gradient.h"
 #include "ops/matmul/multiply.h"
-#include "runtime/switches.h"
+#include "runtime/trace.h"
 
 namespace gems::ops::matmul {
 namespace {

@@ -8,13 +8,13 @@ namespace gems::ops::matmul {
 namespace {
 
 struct Facts {
-  double batches, rows, depth, columns;  // in floating point, so that no product overflows
+  double batches, rows, size_k, columns;  // in floating point, so that no product overflows
   Index element_bytes;
   Batch a, b;
 
   double results() const { return batches * rows * columns; }
-  // The depth at which the operands have as many elements as the result.
-  double even_depth() const { return rows * columns / (rows + columns); }
+  // The K at which the operands have as many elements as the result.
+  double balanced_k() const { return rows * columns / (rows + columns); }
 
   bool operands_align_to(Index bytes) const {
     const auto aligns = [&](const Batch& operand) {
@@ -32,7 +32,7 @@ struct Facts {
 const char* with_a_vector(const Facts& product) {
   constexpr double kLargeBytes = 4e6;
   const Batch matrix = product.columns == 1 ? product.a : product.b.transposed();
-  const double bytes = product.results() * product.depth * product.element_bytes;
+  const double bytes = product.results() * product.size_k * product.element_bytes;
   return product.batches > 1 && matrix.column_major() && bytes > kLargeBytes
              ? "ATen: cuBLAS is as fast on large batches of vectors that run down columns"
              : nullptr;
@@ -40,33 +40,33 @@ const char* with_a_vector(const Facts& product) {
 
 // cuBLAS has no kernel that starts as quickly, unless the product suits its 16-bit ones.
 bool is_small(const Facts& product) {
-  constexpr double kShallow = 16, kFewResults = 5e5;
-  return product.depth <= kShallow && product.results() <= kFewResults &&
+  constexpr double kShortK = 16, kFewResults = 5e5;
+  return product.size_k <= kShortK && product.results() <= kFewResults &&
          !(product.element_bytes == 2 && product.all_align_to(runtime::kVectorBytes));
 }
 
 // Whether writing and rereading the bias is a large share of ATen's time.
 bool bias_matters(const Facts& product) {
-  // Multiples of the even depth. Tensor cores make short work of 16-bit products up to kDeep.
-  constexpr double kAlways = 2, kUnaligned = 32, kDeep = 512;
-  const double depths = product.depth / product.even_depth();
-  return depths <= kAlways ||
-         (product.element_bytes == 2 && product.depth <= kDeep &&
-          (depths <= kUnaligned || product.operands_align_to(runtime::kVectorBytes)));
+  // Multiples of the balanced K. Tensor cores make short work of 16-bit products up to kLongK.
+  constexpr double kAlways = 2, kUnaligned = 32, kLongK = 512;
+  const double multiple = product.size_k / product.balanced_k();
+  return multiple <= kAlways ||
+         (product.element_bytes == 2 && product.size_k <= kLongK &&
+          (multiple <= kUnaligned || product.operands_align_to(runtime::kVectorBytes)));
 }
 
 // gems runs fp32 on tensor cores, which pays where there are tiles enough and vector loads.
 bool fp32_wins(const Facts& product) {
-  constexpr double kShallow = 16, kResultsPerTerm = 1024;
+  constexpr double kShortK = 16, kResultsPerTerm = 1024;
   return product.operands_align_to(runtime::kVectorBytes) && !product.a.column_major() &&
-         product.depth > kShallow && product.results() >= kResultsPerTerm * product.depth;
+         product.size_k > kShortK && product.results() >= kResultsPerTerm * product.size_k;
 }
 
 // On rows of an odd length cuBLAS falls to its slowest kernels.
 bool sixteen_bits_win(const Facts& product) {
-  constexpr double kShallow = 128, kResultsPerTerm = 256;
-  return !product.all_align_to(2 * product.element_bytes) && product.depth > kShallow &&
-         product.results() >= kResultsPerTerm * product.depth;
+  constexpr double kShortK = 128, kResultsPerTerm = 256;
+  return !product.all_align_to(2 * product.element_bytes) && product.size_k > kShortK &&
+         product.results() >= kResultsPerTerm * product.size_k;
 }
 
 }  // namespace
@@ -79,7 +79,7 @@ const char* why_cublas(const runtime::Target& target, const at::Tensor& a, const
   if (product.rows == 1 || product.columns == 1) {
     return with_a_vector(product);
   }
-  if (product.rows * product.depth * product.columns <= kTinyProduct) {
+  if (product.rows * product.size_k * product.columns <= kTinyProduct) {
     return nullptr;
   }
   if (product.element_bytes > 4) {

@@ -38,16 +38,20 @@ bool merges(const at::Tensor& tensor, c10::IntArrayRef dims) {
   return std::adjacent_find(dims.begin(), dims.end(), apart) == dims.end();
 }
 
-Tensors formula(const Tensors& grads, const dispatch::Saved& saved) {
-  const at::Tensor &grad = grads[0], &a = saved.tensors[0], &b = saved.tensors[1], none;
-  const c10::Scalar beta = saved.scalars[0].conj(), alpha = saved.scalars[1].conj();
-  return {saved.wanted[0] ? bias_gradient(grad, saved.sizes[0], beta) : none,
-          saved.wanted[1] ? gradient(grad, b.mH(), alpha, saved.scalars[2].toBool()) : none,
-          saved.wanted[2] ? gradient(a.mH(), grad, alpha, saved.scalars[3].toBool()) : none};
+Tensors formula(const Tensors& grads, const dispatch::Wanted& wanted, const at::Tensor& a,
+                const at::Tensor& b, c10::SymIntArrayRef bias_sizes, const c10::Scalar& beta,
+                const c10::Scalar& alpha, bool a_by_columns, bool b_by_columns) {
+  using enum dispatch::Term;
+  const at::Tensor &grad = grads[0], none;
+  return {wanted[kSelf] ? bias_gradient(grad, bias_sizes, beta.conj()) : none,
+          wanted[kA] ? gradient(grad, b.mH(), alpha.conj(), a_by_columns) : none,
+          wanted[kB] ? gradient(a.mH(), grad, alpha.conj(), b_by_columns) : none};
 }
 
-std::array<c10::Scalar, 2> layouts(const Terms& terms) {
-  return {is_column_major(terms.a), is_column_major(terms.b)};
+dispatch::Backward backward(const Terms& terms) {
+  return dispatch::save<formula>(terms.a_to_save(), terms.b_to_save(), terms.self_sizes(),
+                                 terms.beta, terms.alpha, is_column_major(terms.a),
+                                 is_column_major(terms.b));
 }
 
 at::Tensor differential(const Terms& terms) {
@@ -70,7 +74,7 @@ at::Tensor differential(const Terms& terms) {
 
 }  // namespace
 
-const dispatch::Derivatives kDerivatives{formula, layouts, differential};
+const dispatch::Derivatives kDerivatives{backward, differential};
 
 at::Tensor scaled_product(const at::Tensor& a, const at::Tensor& b, const c10::Scalar& alpha) {
   return is_one(alpha) ? gems::bmm(a, b) : gems::baddbmm(a.new_empty({}), a, b, 0, alpha);

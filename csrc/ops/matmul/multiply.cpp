@@ -47,7 +47,7 @@ void run_cheapest(const Target& target, const Product& product, Plans&&... plans
 }
 
 void multiply_matrices(const Target& target, const Product& product) {
-  // A few vectors are spread over the whole GPU, where tiles would walk a long depth on a few
+  // A few vectors are spread over the whole GPU, where tiles would walk a long K on a few
   // multiprocessors. But each reads the matrix from L2 again.
   constexpr Index kFewVectors = 32;
   // Of the time that their plan expects from memory, with vector loads and with scalar ones.
@@ -81,11 +81,11 @@ bool allows_tf32() {
 bool multiply(const Target& target, const Product& given) {
   const bool has_tiles = given.element_bytes() <= static_cast<Index>(sizeof(float));
   const Product product = oriented(has_tiles ? stacked(given) : given);
-  if (product.columns == 1 && product.depth > 0) {
+  if (product.columns == 1 && product.size_k > 0) {
     run_cheapest(target, product, plan_tiny(target, product), plan_vectors(target, product));
-  } else if (has_tiles && product.depth > 0) {
+  } else if (has_tiles && product.size_k > 0) {
     multiply_matrices(target, product);
-  } else if (product.depth <= kTinyProduct / product.rows / product.columns) {
+  } else if (product.size_k <= kTinyProduct / product.rows / product.columns) {
     run_cheapest(target, product, plan_tiny(target, product));
   } else {
     return false;

@@ -46,7 +46,7 @@ struct Mv {
         worth_a_copy(vec, self) ? vec.clone(at::MemoryFormat::Contiguous) : vec;
     Product product;
     product.rows = self.size(0);
-    product.depth = self.size(1);
+    product.size_k = self.size(1);
     product.out = as_batch(out).transposed();
     product.a = as_batch(self);
     product.b = as_batch(vector).transposed();

@@ -34,10 +34,10 @@ Plan<MatmulTiny> plan_tiny(const Target& target, const Product& product) {
       static_cast<double>(args.count) / runtime::kWarpSize / target.multiprocessors;
   const double per_term = std::max(kLeastPerTerm, lines_per_term(product));
   plan.choose(target, [&](const auto& variant) {
-    const Index unroll = variant.config.unroll, steps = runtime::ceil_div(product.depth, unroll);
+    const Index unroll = variant.config.unroll, steps = runtime::ceil_div(product.size_k, unroll);
     const double cycles =
         warps_per_sm * (kPerWarp + per_term * steps * unroll) + steps * kStepWait + kProgramWait;
-    return cycles * runtime::prefer_narrow(variant) / runtime::kCyclesPerMicrosecond;
+    return cycles * runtime::prefer_index32(variant) / runtime::kCyclesPerMicrosecond;
   });
   plan.grid[0] = runtime::ceil_div(args.count, plan.variant->config.block);
   return plan;

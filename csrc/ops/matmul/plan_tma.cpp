@@ -22,14 +22,14 @@ Descriptor describe(const Batch& tensor, Index batches, Index rows, Index column
       {shared ? tensor.row_stride : tensor.batch_stride, tensor.row_stride, tensor.column_stride}};
 }
 
-// The bias goes to the copy engine if that can address it. Otherwise the guards ask for a row.
+// The bias goes to TMA if that can address it. Otherwise the guards ask for a row.
 template <class Args>
 Args described(const Product& product) {
   Args args;
   args.out = product.out;
   args.out_tiles = describe(product.out, product.batches, product.rows, product.columns);
-  args.a = describe(product.a, product.batches, product.rows, product.depth);
-  args.b = describe(product.b, product.batches, product.depth, product.columns);
+  args.a = describe(product.a, product.batches, product.rows, product.size_k);
+  args.b = describe(product.b, product.batches, product.size_k, product.columns);
   const Descriptor tiles = describe(product.bias, product.batches, product.rows, product.columns);
   if (!product.bias.column_major() && tiles.encodable()) {
     args.bias_tiles = tiles;
@@ -40,7 +40,7 @@ Args described(const Product& product) {
   args.beta = product.beta;
   args.rows = product.rows;
   args.columns = product.columns;
-  args.depth = product.depth;
+  args.size_k = product.size_k;
   return args;
 }
 
@@ -49,13 +49,13 @@ template <class Config>
 bool suits(const Config& config, const Product& product) {
   return config.a_transposed == product.a.column_major() &&
          config.b_transposed == product.b.column_major() && !product.out.column_major() &&
-         Tiling::of(config).tiles(product) < runtime::kNarrowLimit;
+         Tiling::of(config).tiles(product) < runtime::kIndex32Limit;
 }
 
 template <class Config>
 Tiling tiling_of(const Config& config) {
   Tiling tiling = Tiling::of(config);
-  tiling.out = config.copies_out ? Tiling::Access::kCopyEngine : Tiling::Access::kVectors;
+  tiling.out = config.tma_store ? Tiling::Access::kTma : Tiling::Access::kVectors;
   return tiling;
 }
 
@@ -65,13 +65,13 @@ Split cut_strips(const Target& target, const Product& product,
   constexpr double kStartUpTiles = 1.5;
   const Tiling tiling = Tiling::of(variant.config);
   const Index down = ceil_div(product.rows, tiling.m), strips = tiling.tiles(product) / down;
-  const Index places = runtime::resident(target, variant) * target.multiprocessors;
+  const Index wave = runtime::occupancy(target, variant) * target.multiprocessors;
   const auto time = [&](Split split) {
-    return ceil_div(strips * split.parts, places) * (split.chunk + kStartUpTiles);
+    return ceil_div(strips * split.count, wave) * (split.chunk + kStartUpTiles);
   };
   Split best{down, 1};
-  for (Index parts = 2; parts <= std::min(down, places); parts *= 2) {
-    const Index chunk = ceil_div(down, parts);
+  for (Index splits = 2; splits <= std::min(down, wave); splits *= 2) {
+    const Index chunk = ceil_div(down, splits);
     const Split split{chunk, ceil_div(down, chunk)};
     best = time(split) < time(best) ? split : best;
   }
@@ -94,7 +94,7 @@ Plan<MatmulTma> plan_tma(const Target& target, const Product& product) {
     plan.args.tiles = tiling.tiles(product);
     plan.args.order = tiling.order(product);
     plan.grid[0] = std::min(plan.args.tiles,
-                            runtime::resident(target, *plan.variant) * target.multiprocessors);
+                            runtime::occupancy(target, *plan.variant) * target.multiprocessors);
   }
   return plan;
 }
@@ -110,21 +110,21 @@ Plan<MatmulStrips> plan_strips(const Target& target, const Product& product) {
         Tiling tiling = tiling_of(variant.config);
         tiling.strip = cut_strips(target, product, variant).chunk;
         if (product.dtype() == at::kFloat) {
-          tiling.math = Tiling::Math::kSplit;
+          tiling.math = Tiling::Math::kBf16x6;
         }
         return tiling.microseconds(target, variant, product, {1, 1});
       },
       [&](const auto& variant) {
-        return product.depth <= variant.config.block_k && suits(variant.config, product);
+        return product.size_k <= variant.config.block_k && suits(variant.config, product);
       });
   if (plan.variant) {
     const Index across = ceil_div(product.columns, plan.variant->config.block_n);
     const Split split = cut_strips(target, product, *plan.variant);
     args.chunk = split.chunk;
     args.order[0] = {across, {0, 0, 1}};
-    args.order[1] = {split.parts, {0, split.chunk, 0}};
+    args.order[1] = {split.count, {0, split.chunk, 0}};
     args.order[2] = {product.batches, {1, 0, 0}};
-    plan.grid[0] = across * split.parts * product.batches;
+    plan.grid[0] = across * split.count * product.batches;
   }
   return plan;
 }

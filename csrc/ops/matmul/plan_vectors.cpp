@@ -1,10 +1,10 @@
 #include "ops/matmul/plans.h"
+#include "ops/reduction.h"
 
 namespace gems::ops::matmul {
 namespace {
 
 using kernels::Mv;
-using kernels::MvSum;
 using runtime::ceil_div;
 
 // A second launch takes as long as this many steps of a program.
@@ -16,14 +16,14 @@ Mv::Args describe(const Product& product) {
   args.matrix = product.a.data;
   args.vector = product.b.data;
   args.rows = product.rows;
-  args.columns = product.depth;
+  args.columns = product.size_k;
   args.out_batch_stride = product.out.batch_stride;
   args.out_stride = product.out.row_stride;
   args.matrix_batch_stride = product.a.batch_stride;
   args.row_stride = product.a.row_stride;
   args.column_stride = product.a.column_stride;
   // A single row or column is contiguous whichever way the variant's lanes run.
-  if (product.depth == 1 && args.row_stride != 1) {
+  if (product.size_k == 1 && args.row_stride != 1) {
     args.column_stride = 1;
   } else if (product.rows == 1 && args.column_stride != 1) {
     args.row_stride = 1;
@@ -65,33 +65,35 @@ double programs_per_sm(const Target& target, const runtime::Variant<Mv>& variant
   if (variant.config.vector == 1) {
     return std::max<Index>(most, 2);
   }
-  // Half a part more makes the split round to the nearest count, as the wave has room for that.
+  // split_loop rounds the number of splits down. Half a split's programs more makes that the
+  // nearest number, which is safe because the wave is not full.
   return std::clamp<Index>(3, fewest, most) + 0.5 * tiles / target.multiprocessors;
 }
 
 // What a column-major variant takes beyond Reduction::cost, as a multiple.
 double column_major_cost(const Target& target, const runtime::Variant<Mv>& variant, Index programs,
                          Index steps) {
-  // A program ends with a sum over the columns that its threads keep, which few steps do not pay
-  // for. Long programs leave the memory short of requests in a second wave that is mostly empty.
-  constexpr double kKeptColumnCost = 1 / 128.0, kEmptyPlaceCost = 0.2;
+  // A program ends by summing across its threads, which matters where it has few steps. With many
+  // steps what matters is a second wave that is mostly empty, and cannot saturate the memory.
+  constexpr double kKeptColumnCost = 1 / 128.0, kIdleCost = 0.2;
   if (steps <= kFewSteps) {
     return 1 + kKeptColumnCost * variant.config.kept_columns;
   }
-  const Index places = runtime::resident(target, variant) * target.multiprocessors;
-  const bool two_waves = ceil_div(programs, places) == 2;
-  return two_waves ? 1 + kEmptyPlaceCost * (runtime::padding(programs, places) - 1) : 1;
+  const Index wave = runtime::occupancy(target, variant) * target.multiprocessors;
+  const bool two_waves = ceil_div(programs, wave) == 2;
+  return two_waves ? 1 + kIdleCost * (runtime::padding(programs, wave) - 1) : 1;
 }
 
 }  // namespace
 
 Plan<Mv> plan_vectors(const Target& target, const Product& product) {
-  constexpr Index kMinColumnsPerPart = 16;     // below this, adding up the parts takes the longer
-  constexpr double kPartMicroseconds = 0.002;  // what each part adds to the finishing kernel
+  constexpr Index kMinColumnsPerSplit =
+      16;  // below this, the second launch costs more than it saves
+  constexpr double kSplitMicroseconds = 0.002;  // what each split adds to the second launch
 
   const Mv::Args args = describe(product);
-  const Reduction problem{product.rows, product.depth, product.batches, product.element_bytes(),
-                          kMinColumnsPerPart};
+  const Reduction problem{product.rows, product.size_k, product.batches, product.element_bytes(),
+                          kMinColumnsPerSplit};
   const double ideal = std::max(problem.bytes(), 1.0) / runtime::kBytesPerMicrosecond;
   const auto arrange = [&](const runtime::Variant<Mv>& variant) {
     const Reduction::Tile tile = tile_of(variant.config, args, problem.element_bytes);
@@ -107,31 +109,15 @@ Plan<Mv> plan_vectors(const Target& target, const Product& product) {
     const auto [tile, split] = arrange(variant);
     const double more = variant.config.by_rows
                             ? 1
-                            : column_major_cost(target, variant, problem.tiles(tile) * split.parts,
+                            : column_major_cost(target, variant, problem.tiles(tile) * split.count,
                                                 ceil_div(problem.terms, tile.terms));
-    return ideal * problem.cost(target, tile, split) * runtime::prefer_narrow(variant) * more +
-           (split.parts > 1 ? runtime::kLaunchMicroseconds + split.parts * kPartMicroseconds : 0);
+    return ideal * problem.cost(target, tile, split) * runtime::prefer_index32(variant) * more +
+           (split.count > 1 ? runtime::kLaunchMicroseconds + split.count * kSplitMicroseconds : 0);
   });
   const auto [tile, split] = arrange(*plan.variant);
   plan.args.chunk = split.chunk;
-  plan.grid = {problem.tiles(tile), split.parts};
+  plan.grid = {problem.tiles(tile), split.count};
   return plan;
-}
-
-void finish(const Target& target, const Product& product, const SplitSums& sums) {
-  Plan<MvSum> plan;
-  auto& args = plan.args;
-  args.out = product.out.data;
-  args.dims[0] = {product.columns, {0, 0, product.out.column_stride}};
-  args.dims[1] = {product.rows, {0, 0, product.out.row_stride}};
-  args.dims[2] = {product.batches, {0, 0, product.out.batch_stride}};
-  args.count = sums.count();
-  args.out_partials = sums.partials();
-  args.admits_next = target.may_admit_next;
-  plan.choose(target, runtime::prefer_narrow);
-  args.width = sums.width(plan.variant->config);
-  plan.grid[0] = ceil_div(args.count, args.width);
-  runtime::launch(target, plan);
 }
 
 }  // namespace gems::ops::matmul

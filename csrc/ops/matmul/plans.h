@@ -7,7 +7,8 @@
 #include "kernels/matmul_tma.h"
 #include "kernels/mv.h"
 #include "ops/matmul/product.h"
-#include "ops/reduction.h"
+#include "ops/split_sums.h"
+#include "runtime/launch.h"
 
 namespace gems::ops::matmul {
 
@@ -18,15 +19,12 @@ using runtime::Target;
 Plan<kernels::MatmulTiny> plan_tiny(const Target& target, const Product& product);
 // Any with one column.
 Plan<kernels::Mv> plan_vectors(const Target& target, const Product& product);
-// Any in fp16, bf16 or fp32 with some depth.
+// Any in fp16, bf16 or fp32 with K > 0.
 Plan<kernels::Matmul> plan_pointers(const Target& target, const Product& product);
-// Those of them that Hopper's copy engine can address. In fp32 it rounds the operands to TF32.
+// Those of them that TMA can address. In fp32 it rounds the operands to TF32.
 Plan<kernels::MatmulTma> plan_tma(const Target& target, const Product& product);
-// Those of them whose depth is one step. It is exact in fp32.
+// Those of them whose K is one step. It is exact in fp32.
 Plan<kernels::MatmulStrips> plan_strips(const Target& target, const Product& product);
-
-// Adds up the parts of the result into `product.out`.
-void finish(const Target& target, const Product& product, const SplitSums& sums);
 
 template <class Kernel>
 void run(const Target& target, const Product& product, Plan<Kernel>& plan) {
@@ -35,7 +33,7 @@ void run(const Target& target, const Product& product, Plan<Kernel>& plan) {
     plan.args.out_partials = sums.partials();
     runtime::launch(target, plan);
     if (sums.needed()) {
-      finish(target, product, sums);
+      finish(target, {product.out.data, product.out_dims(), sums});
     }
   } else {
     runtime::launch(target, plan);

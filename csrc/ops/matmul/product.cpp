@@ -4,14 +4,20 @@
 
 namespace gems::ops::matmul {
 
+runtime::Dims Product::out_dims() const {
+  return {runtime::Dim(columns, {0, 0, out.column_stride}),
+          runtime::Dim(rows, {0, 0, out.row_stride}),
+          runtime::Dim(batches, {0, 0, out.batch_stride})};
+}
+
 double Product::bytes_per_term() const {
   const auto matrices = [&](const Batch& operand) { return operand.batch_stride ? batches : 1; };
   return static_cast<double>(matrices(a) * rows + matrices(b) * columns) * element_bytes();
 }
 
 Product Product::transposed() const {
-  return {batches,        columns,           rows,  depth, out.transposed(), b.transposed(),
-          a.transposed(), bias.transposed(), alpha, beta,  conjugate_b,      conjugate_a};
+  return {batches,        columns,           rows,  size_k, out.transposed(), b.transposed(),
+          a.transposed(), bias.transposed(), alpha, beta,   conjugate_b,      conjugate_a};
 }
 
 Batch as_batch(const at::Tensor& tensor) {

@@ -10,9 +10,9 @@ namespace gems::ops::matmul {
 using runtime::Batch;
 using runtime::Index;
 
-// out = beta * bias + alpha * a b, for `batches` of (rows, depth) by (depth, columns) matrices.
+// out = beta * bias + alpha * a b, for `batches` of (rows, K) by (K, columns) matrices.
 struct Product {
-  Index batches = 1, rows = 1, columns = 1, depth = 1;
+  Index batches = 1, rows = 1, columns = 1, size_k = 1;
   Batch out, a, b;
   Batch bias;  // null if there is none, and then beta is 0
   runtime::Scalar alpha{1}, beta{0};
@@ -22,7 +22,10 @@ struct Product {
   Index element_bytes() const { return static_cast<Index>(c10::elementSize(dtype())); }
   Index results() const { return batches * rows * columns; }
 
-  // Of a and b, for each unit of depth.
+  // From a flat index of the result to its offset in `out`, which is the third stride.
+  runtime::Dims out_dims() const;
+
+  // Of a and b, for each unit of K.
   double bytes_per_term() const;
 
   // The same numbers, as the product of b's transpose and a's.
@@ -42,7 +45,7 @@ Args arguments_for(const Product& product) {
   args.bias = product.bias;
   args.alpha = product.alpha;
   args.beta = product.beta;
-  args.depth = product.depth;
+  args.size_k = product.size_k;
   return args;
 }
 

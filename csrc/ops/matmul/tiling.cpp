@@ -21,11 +21,11 @@ struct Load {
 };
 
 double loading(const Load& load, Index element_bytes) {
-  constexpr double kCopyEngineByte = 0.012, kVectorByte = 0.02;
+  constexpr double kTmaByte = 0.012, kVectorByte = 0.02;
   constexpr double kShortScalar = 0.092, kWordScalar = 0.2;
   constexpr double kCutShare = 0.33;     // more where runs start inside a line, and again a sector
   constexpr double kShortShare = 0.34;   // more where they are shorter than a line
-  constexpr double kOutsideShare = 1.8;  // the copy engine is slower past a tensor's edges
+  constexpr double kOutsideShare = 1.8;  // TMA is slower past a tensor's edges
   const auto elements = static_cast<double>(load.height * load.width);
   if (load.access == Access::kScalars) {
     return elements * (element_bytes == 2 ? kShortScalar : kWordScalar);
@@ -35,47 +35,48 @@ double loading(const Load& load, Index element_bytes) {
   const Index run = (load.transposed ? load.height : load.width) * element_bytes;
   const double per_byte = load.access == Access::kVectors
                               ? kVectorByte
-                              : kCopyEngineByte * (1 + kOutsideShare * (1 - load.inside));
+                              : kTmaByte * (1 + kOutsideShare * (1 - load.inside));
   return elements * element_bytes * per_byte * (1 + kCutShare * cuts) *
          (1 + kShortShare * (run < runtime::kLineBytes));
 }
 
 // Of one step's tiles of a and b.
 std::pair<double, double> loading(const Tiling& tile, const Product& product) {
-  const double depth = padding(product.depth, tile.k);
+  const double k_padding = padding(product.size_k, tile.k);
   const Load a{tile.a, product.a,         tile.m,
-               tile.k, tile.a_transposed, 1 / (depth * padding(product.rows, tile.m))};
+               tile.k, tile.a_transposed, 1 / (k_padding * padding(product.rows, tile.m))};
   const Load b{tile.b, product.b,         tile.k,
-               tile.n, tile.b_transposed, 1 / (depth * padding(product.columns, tile.n))};
+               tile.n, tile.b_transposed, 1 / (k_padding * padding(product.columns, tile.n))};
   return {loading(a, product.element_bytes()), loading(b, product.element_bytes())};
 }
 
 double multiplying(const Tiling& tile, Index element_bytes) {
-  constexpr double kTensorCores = 0.00042, kSplit = 0.0036, kFma = 0.0074;  // a multiply-add
-  constexpr double kSplitting = 0.059, kTransposing = 0.14;                 // an element
+  constexpr double kTensorCores = 0.00042, kBf16x6 = 0.0036, kFma = 0.0074;  // a multiply-add
+  constexpr double kConverting = 0.059, kTransposing = 0.14;                 // an element
   const auto terms = static_cast<double>(tile.m * tile.n * tile.k);
-  if (tile.math != Math::kSplit) {
+  if (tile.math != Math::kBf16x6) {
     return terms * (tile.math == Math::kFma ? kFma : kTensorCores * element_bytes / 2);
   }
-  const Index split_lines = tile.strip ? tile.m : tile.m + tile.n;
+  const Index converted_lines = tile.strip ? tile.m : tile.m + tile.n;
   const bool transposes = tile.a_transposed && tile.a != Access::kScalars;
-  return terms * kSplit + tile.k * (split_lines * kSplitting + transposes * tile.m * kTransposing);
+  return terms * kBf16x6 +
+         tile.k * (converted_lines * kConverting + transposes * tile.m * kTransposing);
 }
 
 double storing(const Tiling& tile, const Product& product) {
-  constexpr double kCopyEngineByte = 0.011, kVectorByte = 0.016, kScalar = 0.16;
-  constexpr double kCutElement = 0.038;  // more where the copy engine ends rows inside a sector
+  constexpr double kTmaByte = 0.011, kVectorByte = 0.016, kScalar = 0.16;
+  constexpr double kCutElement = 0.038;  // more where TMA ends rows inside a sector
   const Index bytes = product.element_bytes();
   const bool cuts = product.columns * bytes % runtime::kSectorBytes != 0;
   return tile.m * tile.n *
-         (tile.out == Access::kCopyEngine ? kCopyEngineByte * bytes + cuts * kCutElement
-          : tile.out == Access::kVectors  ? kVectorByte * bytes
-                                          : kScalar);
+         (tile.out == Access::kTma       ? kTmaByte * bytes + cuts * kCutElement
+          : tile.out == Access::kVectors ? kVectorByte * bytes
+                                         : kScalar);
 }
 
 // With steps in flight, this share of the shorter of loading and multiplying is still not hidden.
 constexpr double kUnhiddenShare = 0.14;
-constexpr double kCompetingShare = 0.63;  // where scalar loads take fused multiply-adds' turns
+constexpr double kCompetingShare = 0.63;  // where scalar loads and FMAs compete to be issued
 
 double unhidden_share(const Tiling& tile) {
   if (tile.stages == 1) {
@@ -84,10 +85,10 @@ double unhidden_share(const Tiling& tile) {
   return tile.math == Math::kFma && tile.b == Access::kScalars ? kCompetingShare : kUnhiddenShare;
 }
 
-constexpr double kBiasTilesCost = 1.2;  // of the operands' loads, which share the copy engine
-constexpr double kBusyWarps = 4.4;  // fewer that load for themselves leave a multiprocessor idle
+constexpr double kBiasTilesCost = 1.2;  // of the operands' loads, which share TMA
+constexpr double kBusyWarps = 4.4;      // without TMA, fewer warps leave a multiprocessor idle
 
-// Waits, which programs that share a multiprocessor sit out together.
+// Latencies. The programs on one multiprocessor overlap theirs, so these count once a wave.
 constexpr double kStepWait = 38;
 constexpr double kLoadWait = 180;           // more for a step, unless the steps ahead are in flight
 constexpr double kStoreWaitByte = 0.021;    // for each byte of a tile
@@ -120,10 +121,10 @@ runtime::Dims Tiling::order(const Product& product) const {
 double Tiling::microseconds(const runtime::Target& target, const runtime::Program& program,
                             const Product& product, runtime::Split split) const {
   const Index bytes = product.element_bytes();
-  const bool copied = a == Access::kCopyEngine;
+  const bool tma = a == Access::kTma;
   const auto [a_load, b_load] = loading(*this, product);
   const double loads = (strip ? a_load : a_load + b_load) *
-                       (copied && product.bias.row_stride != 0 ? kBiasTilesCost : 1);
+                       (tma && product.bias.row_stride != 0 ? kBiasTilesCost : 1);
   const auto [shorter, longer] = std::minmax({loads, multiplying(*this, bytes)});
   const double step = longer + shorter * unhidden_share(*this);
 
@@ -134,16 +135,15 @@ double Tiling::microseconds(const runtime::Target& target, const runtime::Progra
       turns * (split.chunk * (kStepWait + kLoadWait / std::max<Index>(stages - 1, 1)) +
                m * n * bytes * kStoreWaitByte);
 
-  const Index programs = tiles(product) / down * ceil_div(down, turns) * split.parts;
+  const Index programs = tiles(product) / down * ceil_div(down, turns) * split.count;
   const Index each = ceil_div(programs, target.multiprocessors);
-  const Index together = std::min(each, runtime::resident(target, program));
-  const Index rounds = ceil_div(each, together);
-  const double idling = copied ? 1 : std::max(1.0, kBusyWarps / (together * program.warps));
-  const Index successors = copied && !strip ? 0 : rounds - 1;
-  const double starting =
-      kFirstProgramWait + successors * kNextProgramWait + copied * kDescriptorWait;
-  return (each * work * idling + rounds * waits + starting) / runtime::kCyclesPerMicrosecond +
-         (split.parts > 1 ? runtime::kLaunchMicroseconds : 0);
+  const Index at_once = std::min(each, runtime::occupancy(target, program));
+  const Index waves = ceil_div(each, at_once);
+  const double idling = tma ? 1 : std::max(1.0, kBusyWarps / (at_once * program.warps));
+  const Index successors = tma && !strip ? 0 : waves - 1;
+  const double starting = kFirstProgramWait + successors * kNextProgramWait + tma * kDescriptorWait;
+  return (each * work * idling + waves * waits + starting) / runtime::kCyclesPerMicrosecond +
+         (split.count > 1 ? runtime::kLaunchMicroseconds : 0);
 }
 
 }  // namespace gems::ops::matmul

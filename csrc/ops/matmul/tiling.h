@@ -8,13 +8,13 @@ namespace gems::ops::matmul {
 
 // How a variant goes about a product.
 struct Tiling {
-  enum class Math { kTensorCores, kSplit, kFma };
-  enum class Access { kCopyEngine, kVectors, kScalars };  // pairs cost as scalars do
+  enum class Math { kTensorCores, kBf16x6, kFma };
+  enum class Access { kTma, kVectors, kScalars };  // pairs cost as scalars do
 
   Index m, n, k, stages;
   bool a_transposed, b_transposed;
   Math math = Math::kTensorCores;
-  Access a = Access::kCopyEngine, b = Access::kCopyEngine, out = Access::kCopyEngine;
+  Access a = Access::kTma, b = Access::kTma, out = Access::kTma;
   Index strip = 0;  // if a program keeps its tile of b, how many tiles of the result it walks down
 
   template <class Config>
@@ -24,7 +24,7 @@ struct Tiling {
   }
 
   Index tiles(const Product& product) const;
-  Index steps(const Product& product) const { return runtime::ceil_div(product.depth, k); }
+  Index steps(const Product& product) const { return runtime::ceil_div(product.size_k, k); }
 
   // From a program's number to its tile's (batch, row, column), counted in tiles.
   runtime::Dims order(const Product& product) const;

@@ -104,7 +104,7 @@ def multiply(x: tl.tuple, y: tl.tuple) -> tl.tuple:
 def scale(x: tl.tuple, factor: Scalar) -> tl.tuple:
     """A real factor leaves a complex value's parts apart, so that an infinite one makes no NaN.
 
-    A factor of integers is an int64 in the bits of its real part, which could not hold every value.
+    For integer tensors the real part holds the bits of an int64, since fp64 would round it.
     """
     if x[0].dtype.is_int():
         real = factor.real.to(tl.int64, bitcast=True).to(x[0].dtype)

@@ -16,9 +16,9 @@ def block(number: tl.tensor, SIZE: tl.constexpr, like: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def split_program(count: tl.tensor, SIZE: tl.constexpr) -> tl.tuple:
-    """Grid axis 0 as two: the indices of a block among `count`, and which round of blocks.
+    """Reads grid axis 0, the only one that may exceed 65,535, as two axes.
 
-    Axis 0 is the only one that may exceed 65,535.
+    Returns the indices of this program's block among `count`, and its place on the outer axis.
     """
     blocks = tl.cdiv(count, SIZE).to(tl.int32)
     number, turn = tl.program_id(0) % blocks, tl.program_id(0) // blocks
@@ -45,21 +45,20 @@ def _divide(index: tl.tensor, size: tl.tensor, reciprocal: tl.tensor) -> tl.tens
 def locate(index: tl.tensor, dims: Dims) -> tl.tuple:
     """The offsets of a flat index in each of the three tensors whose strides `dims` holds.
 
-    Entries past the call's rank are zero and add nothing. A variant with room for many branches
-    around them; for a few, the branches cost more registers than they save work.
+    Entries past the call's rank are zero and add nothing. A variant of more than four dimensions
+    skips them with a branch. With fewer, the branches cost more registers than they save work.
     """
-    strides = dims[0][2]
-    first, second, third = index * strides[0], index * strides[1], index * strides[2]
+    first_stride, second_stride, third_stride = dims[0].strides
+    first, second, third = index * first_stride, index * second_stride, index * third_stride
     for d in tl.static_range(1, len(dims)):
-        size, reciprocal, inner = dims[d - 1]
-        outer = dims[d][2]
-        if len(dims) <= 4 or d == 1 or dims[d][0] != 0:
-            # Each carry into dimension d adds its stride and takes back `size` steps of the one
-            # inside it, so no remainder is needed. Terms may wrap; the sum is in range.
-            index = _divide(index, size, reciprocal)
-            first += index * (outer[0] - size * inner[0])
-            second += index * (outer[1] - size * inner[1])
-            third += index * (outer[2] - size * inner[2])
+        inner, outer = dims[d - 1], dims[d]
+        if len(dims) <= 4 or d == 1 or outer.size != 0:
+            # Each carry into the outer dimension adds its stride and takes back a whole run of the
+            # inner one, so no remainder is needed. Terms may wrap; the sum is in range.
+            index = _divide(index, inner.size, inner.reciprocal)
+            first += index * (outer.strides[0] - inner.size * inner.strides[0])
+            second += index * (outer.strides[1] - inner.size * inner.strides[1])
+            third += index * (outer.strides[2] - inner.size * inner.strides[2])
     return first, second, third
 
 

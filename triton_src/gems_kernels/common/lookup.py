@@ -8,7 +8,7 @@ import triton.language as tl
 
 @triton.jit
 def check(index: tl.tensor, size: tl.tensor, mask: tl.tensor) -> tl.tuple:
-    """The index as wide as `size`, where it may be used, and where it is out of range."""
+    """The index in the type of `size`, and the masks of its valid and out-of-range lanes."""
     valid = index.to(tl.int64).to(tl.uint64) < size.to(tl.uint64)  # negative ones become huge
     return index.to(size.dtype), mask & valid, mask & ~valid
 

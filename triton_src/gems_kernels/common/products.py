@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from aot.parameters import Batch, Dims
+from aot.parameters import Batch, Dims, Index
 from gems_kernels.common import elements, indexing
 
-ORDER_RANK = 4  # the entries of a Dims that `place` reads
+ORDER_RANK = 4  # the entries of a Dims that `corner` reads
 # Whether a and b are column-major, by their names in BLAS.
 LAYOUTS = {"nn": (False, False), "nt": (False, True), "tn": (True, False), "tt": (True, True)}
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """A program's tile of the result, and how it steps through the inner dimension."""
+    """A program's tile of the result, and how it steps through K."""
 
     m: int
     n: int
@@ -36,11 +37,31 @@ class Blocks:
         return f"{self.m}x{self.n}x{self.k}"
 
 
+class Corner(NamedTuple):
+    """Where a tile of the result starts."""
+
+    batch: tl.tensor
+    m: tl.tensor
+    n: tl.tensor
+
+
+class Operands(NamedTuple):
+    """What a tile of the result is made from: rows `i` of a and columns `j` of b, in one batch."""
+
+    a: Batch
+    b: Batch
+    batch: tl.tensor
+    i: tl.tensor
+    j: tl.tensor
+    rows: Index
+    columns: Index
+
+
 @triton.jit
-def place(tile: tl.tensor, order: Dims, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> tl.tuple:
-    """A tile's batch, first row and first column. The plan chooses the order, for the L2 cache."""
+def corner(tile: tl.tensor, order: Dims, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> Corner:
+    """The plan chooses the order of the tiles, for the L2 cache."""
     batch, m, n = indexing.locate(tile, order)
-    return batch, m * BLOCK_M, n * BLOCK_N
+    return Corner(batch, m * BLOCK_M, n * BLOCK_N)
 
 
 @triton.jit
@@ -58,19 +79,12 @@ def bias_row(bias: Batch, number: tl.tensor, n: tl.tensor, columns: tl.tensor) -
 
 @triton.jit
 def sum_terms(
-    sums: tl.tensor,
-    a: Batch,
-    b: Batch,
-    number: tl.tensor,
-    place: tl.tuple,
-    sizes: tl.tuple,
-    terms: tl.tuple,
+    sums: tl.tensor, operands: Operands, first_k: tl.tensor, last_k: tl.tensor
 ) -> tl.tensor:
-    """Adds a tile of a b to `sums` by fused multiply-adds, one of the range `terms` at a time."""
-    m, n = place
-    rows, columns = sizes
-    for k in range(terms[0], terms[1]):
-        left = tl.load(matrix(a, number) + (m * a.row_stride + k * a.column_stride), m < rows)
-        right = tl.load(matrix(b, number) + (k * b.row_stride + n * b.column_stride), n < columns)
+    """Adds a tile of a b to `sums` by fused multiply-adds, one k at a time."""
+    a, b, batch, i, j, rows, columns = operands
+    for k in range(first_k, last_k):
+        left = tl.load(matrix(a, batch) + (i * a.row_stride + k * a.column_stride), i < rows)
+        right = tl.load(matrix(b, batch) + (k * b.row_stride + j * b.column_stride), j < columns)
         sums += left.to(tl.float32)[:, None] * right.to(tl.float32)[None, :]
     return sums

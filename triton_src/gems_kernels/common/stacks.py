@@ -7,6 +7,8 @@ block-diagonal matrix, the mixer. In a Batch of tokens, each token is one matrix
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
@@ -15,114 +17,155 @@ from aot.parameters import Batch, Index, Pointer
 from gems_kernels.common import access
 
 
-@triton.jit
-def stack(height: Index, ROWS: tl.constexpr, GROUPS: tl.constexpr) -> tl.tuple:
-    """For each of a tile's rows: which token it belongs to and which row of that; then `height`.
+class Stack(NamedTuple):
+    """How a tile's rows are shared among tokens."""
 
-    Without GROUPS a tile has one token, and the rows past it are all said to be another's.
-    """
+    token: tl.tensor  # that each row belongs to, counted from the tile's first
+    row: tl.tensor  # of that token's matrix
+    height: Index  # of one token's matrix
+
+
+class Frame(NamedTuple):
+    """How a tile lies over a Batch of tokens."""
+
+    stack: Stack
+    lanes: tl.tensor  # its columns, from 0
+    width: Index  # of one token's matrix
+
+
+class Group(NamedTuple):
+    """The tokens in one tile."""
+
+    first: tl.tensor
+    size: tl.tensor
+
+
+class Matrix(NamedTuple):
+    """A row-major or column-major matrix."""
+
+    data: Pointer
+    pitch: Index
+    by_columns: Index
+    rows: Index
+    columns: Index
+
+
+@triton.jit
+def stack(height: Index, ROWS: tl.constexpr, GROUPS: tl.constexpr) -> Stack:
+    """Without GROUPS a tile holds one token. Its spare rows get token 1, which masks them."""
     row = tl.arange(0, ROWS)
     if GROUPS:
-        token = (row * (2**16 // height + 1)) >> 16  # exact while row * height < 2**16
-        return token, row - token * height, height
+        token = (row * (2**16 // height + 1)) >> 16  # row // height, while row * height < 2**16
+        return Stack(token, row - token * height, height)
     else:
-        return (row >= height).to(tl.int32), row, height
+        return Stack((row >= height).to(tl.int32), row, height)
 
 
 @triton.jit
-def _diagonal(a: Pointer, strides: tl.tuple, stacks: tl.tuple, group: Index) -> tl.tensor:
-    row_token, i, _ = stacks[0]
-    column_token, j, _ = stacks[1]
-    inside = (row_token[:, None] == column_token[None, :]) & (row_token < group)[:, None]
-    offsets = i[:, None] * strides[0] + j[None, :] * strides[1]
+def _diagonal(
+    a: Pointer, row_stride: Index, column_stride: Index, rows: Stack, columns: Stack, group: Index
+) -> tl.tensor:
+    inside = (rows.token[:, None] == columns.token[None, :]) & (rows.token < group)[:, None]
+    offsets = rows.row[:, None] * row_stride + columns.row[None, :] * column_stride
     return access.load(a, offsets, inside, RUN=1)
 
 
 @triton.jit
-def mixer(a: Pointer, strides: tl.tuple, stacks: tl.tuple, group: Index) -> tl.tensor:
+def mixer(
+    a: Pointer, row_stride: Index, column_stride: Index, rows: Stack, columns: Stack, group: Index
+) -> tl.tensor:
     """`group` copies of `a` down the diagonal, read along whichever way it lies in memory."""
-    if strides[0] < strides[1]:
-        tile = _diagonal(a, (strides[1], strides[0]), (stacks[1], stacks[0]), group).T
+    if row_stride < column_stride:
+        tile = _diagonal(a, column_stride, row_stride, columns, rows, group).T
     else:
-        tile = _diagonal(a, strides, stacks, group)
+        tile = _diagonal(a, row_stride, column_stride, rows, columns, group)
     return tile
 
 
 @triton.jit
-def _blocks(b: tl.tuple, places: tl.tuple, sizes: tl.tuple, FLIP: tl.constexpr) -> tl.tuple:
+def _lines(b: Matrix, line: tl.tensor, lane: tl.tensor, lines: Index, length: Index) -> tl.tensor:
+    """A tile of `b` as it lies in memory, which is `lines` contiguous lines of `length`."""
+    line, lane = line[:, None], lane[None, :]
+    inside = (line < lines) & (lane < length)
+    return access.load(b.data, line * b.pitch + lane, inside, RUN=1)
+
+
+@triton.jit
+def _blocks(b: Matrix, wanted: tl.tuple, BY_COLUMNS: tl.constexpr) -> tl.tuple:
     tiles: tl.tuple = ()
-    for which in tl.static_range(len(places)):
-        line, run = places[which][FLIP][:, None], places[which][1 - FLIP][None, :]
-        inside = (line < sizes[FLIP]) & (run < sizes[1 - FLIP])
-        tile = access.load(b[0], line * b[1] + run, inside, RUN=1)
-        tiles += (tile.T if FLIP else tile,)
+    for which in tl.static_range(len(wanted)):
+        i, j = wanted[which]
+        if BY_COLUMNS:
+            tiles += (_lines(b, j, i, b.columns, b.rows).T,)
+        else:
+            tiles += (_lines(b, i, j, b.rows, b.columns),)
     return tiles
 
 
 @triton.jit
-def blocks(b: tl.tuple, by_columns: Index, places: tl.tuple, sizes: tl.tuple) -> tl.tuple:
-    """A tile for each (rows, columns) in `places`. `b` is a pointer and its lines' pitch."""
-    if by_columns != 0:
-        tiles = _blocks(b, places, sizes, 1)
+def blocks(b: Matrix, wanted: tl.tuple) -> tl.tuple:
+    """A tile of `b` for each pair of row and column indices in `wanted`."""
+    if b.by_columns != 0:
+        tiles = _blocks(b, wanted, True)
     else:
-        tiles = _blocks(b, places, sizes, 0)
+        tiles = _blocks(b, wanted, False)
     return tiles
 
 
 @triton.jit
 def _locate(
     tokens: Batch,
-    span: tl.tuple,
-    frame: tl.tuple,
+    group: Group,
+    frame: Frame,
     start: tl.tensor,
     VECTOR: tl.constexpr,
     SHARED: tl.constexpr = False,
 ) -> tl.tuple:
-    """The base, offsets and mask for a `span` of tokens, (first, count), from column `start` on.
+    """The base, offsets and mask of a group's tile, from column `start` on.
 
-    `frame` is a `stack`, a block's lanes and the matrices' width. Blocks differ only in their
-    base, so that they share one set of offsets: a set for each would not fit the registers.
-
-    With scalars not even one would, so it is formed anew each time. To keep that cheap, the span's
-    tokens must lie end to end, or with SHARED be one matrix.
+    Tiles differ only in their base, so that they share one set of offsets: a set for each would
+    not fit the registers. With scalar accesses even one set would spill, so it is computed anew
+    for each tile. To keep that cheap the group's tokens must lie end to end, or with SHARED all be
+    one matrix.
     """
-    rows, lanes, width = frame
+    rows = frame.stack
     if VECTOR == 1:
-        pitch = tokens.row_stride + (span[0] >> 30)  # adds 0, which bars hoisting out of the loop
-        row = tl.arange(0, rows[0].shape[0])
-        lines, wanted = (rows[1] if SHARED else row) * pitch, row < span[1] * rows[2]
+        # The shift gives 0, but depends on the loop, so the compiler cannot hoist the offsets.
+        pitch = tokens.row_stride + (group.first >> 30)
+        row = tl.arange(0, rows.token.shape[0])
+        lines, wanted = (rows.row if SHARED else row) * pitch, row < group.size * rows.height
     else:
-        lines = rows[0] * tl.cast(tokens.batch_stride, tl.int32) + rows[1] * tokens.row_stride
-        wanted = rows[0] < span[1]
-    offsets = lines[:, None] + (lanes * tokens.column_stride)[None, :]
-    base = tokens.data + span[0] * tokens.batch_stride + start * tokens.column_stride
-    inside = wanted[:, None] & (lanes < width - start)[None, :]
+        lines = rows.token * tl.cast(tokens.batch_stride, tl.int32) + rows.row * tokens.row_stride
+        wanted = rows.token < group.size
+    offsets = lines[:, None] + (frame.lanes * tokens.column_stride)[None, :]
+    base = tokens.data + group.first * tokens.batch_stride + start * tokens.column_stride
+    inside = wanted[:, None] & (frame.lanes < frame.width - start)[None, :]
     return base, offsets, inside
 
 
 @triton.jit
 def read(
     tokens: Batch,
-    span: tl.tuple,
-    frame: tl.tuple,
+    group: Group,
+    frame: Frame,
     start: tl.tensor,
     VECTOR: tl.constexpr,
     SHARED: tl.constexpr = False,
 ) -> tl.tensor:
-    base, offsets, inside = _locate(tokens, span, frame, start, VECTOR, SHARED)
+    base, offsets, inside = _locate(tokens, group, frame, start, VECTOR, SHARED)
     return access.load(base, offsets, inside, 1 if VECTOR == 1 else 0)
 
 
 @triton.jit
 def write(
     tokens: Batch,
-    span: tl.tuple,
-    frame: tl.tuple,
+    group: Group,
+    frame: Frame,
     start: tl.tensor,
     tile: tl.tensor,
     VECTOR: tl.constexpr,
 ) -> None:
-    base, offsets, inside = _locate(tokens, span, frame, start, VECTOR)
+    base, offsets, inside = _locate(tokens, group, frame, start, VECTOR)
     access.store(base, offsets, tile.to(base.dtype.element_ty), inside, 1 if VECTOR == 1 else 0)
 
 

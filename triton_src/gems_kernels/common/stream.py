@@ -1,4 +1,4 @@
-"""Ordering against the stream's other kernels."""
+"""Ordering against the stream's other kernels: programmatic dependent launch."""
 
 from __future__ import annotations
 
@@ -19,24 +19,24 @@ def wait_for_stream(DEPENDENT_LAUNCH: tl.constexpr) -> None:
 
 
 @triton.jit
-def admit_next(DEPENDENT_LAUNCH: tl.constexpr) -> None:
-    """Lets the next kernel's programs take their places while this one still runs.
+def launch_dependents(DEPENDENT_LAUNCH: tl.constexpr) -> None:
+    """Lets the stream's next kernel start while this one still runs.
 
-    Only for a kernel that is short, or that a small one finishes. Admitted beside a large kernel, a
-    single wave of programs can crowd onto the multiprocessors that happen to drain first.
+    It pays only where this kernel is short, or the next is its small second launch. Started beside
+    a long kernel, a one-wave grid piles onto the multiprocessors that drain first.
 
     Other libraries' kernels may read their weights before their own wait. So call this only after
     `wait_for_stream`, and never in a launch that writes a caller's tensor: a kernel that can do so
-    takes a flag, `admits_next`, from `Target::may_admit_next`.
+    takes the flag `launches_dependents` from `Target::may_launch_dependents`.
     """
     if DEPENDENT_LAUNCH:
         gdc_launch_dependents()
 
 
 @triton.jit
-def wait_for_stores(COPY_ENGINE: tl.constexpr) -> None:
-    """Before a program writes the same elements again, from other threads or the copy engine."""
-    if COPY_ENGINE:
+def wait_for_stores(TMA: tl.constexpr) -> None:
+    """Before a program writes the same elements again, from other threads or TMA."""
+    if TMA:
         tl.inline_asm_elementwise("cp.async.bulk.wait_group 0; // $0", "=r", [], tl.int32, False, 1)
     tl.debug_barrier()
 

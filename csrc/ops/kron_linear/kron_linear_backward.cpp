@@ -1,0 +1,174 @@
+// gems::_kron_linear_backward: checks, its own derivatives, and registration.
+//
+// Each result is linear in the incoming gradient and in the conjugate of every other operand. So
+// its derivatives are kron_linear and this same operator, with one operand replaced.
+#include "dispatch/operator.h"
+#include "ops/kron_linear/chain.h"
+#include "ops/kron_linear/kron_linear.h"
+#include "ops/kron_linear/plan_fused.h"
+
+namespace gems::ops::kron_linear {
+namespace {
+
+using at::Tensor;
+using at::TensorList;
+using dispatch::needs_grad;
+using dispatch::shape_of;
+using dispatch::sum_of;
+using dispatch::Tensors;
+using dispatch::Wanted;
+using Numbers = c10::IntArrayRef;  // of operands
+
+// Empty unless the fused kernel takes the factors' gradients.
+Tensors on_chip(const runtime::Target& target, const Tensor& grad, const Tensor& input,
+                TensorList factors, Numbers wanted) {
+  const auto like = [](const Tensor& x) {
+    return dispatch::allocate(x.sym_sizes(), x.scalar_type(), x.device());
+  };
+  if (factors.size() != 2 || grad.numel() == 0) {
+    return {};
+  }
+  Tensors found(3);
+  for (const int64_t operand : wanted.slice(wanted[0] == 0)) {
+    found[operand] = like(factors[operand - 1]);
+  }
+  if (!fused_gradients(target, grad, input, factors, TensorList(found).slice(1))) {
+    return {};
+  }
+  if (wanted[0] == 0) {
+    found[0] = like(input);
+    compute(target, found[0], grad, each(factors, adjoint), std::nullopt);
+  }
+  std::erase_if(found, [](const Tensor& x) { return !x.defined(); });
+  return found;
+}
+
+// The gradient of a sum is one value, which the fast variants cannot read.
+Tensor stored(const Tensor& grad) { return grad.stride(-1) == 0 ? grad.contiguous() : grad; }
+
+// Adds the gradients that are `wanted`, but for operand `changed`'s, with `change` in its place.
+void add_gradients(Tensors& sums, const Tensor& grad, Tensors operands, size_t changed,
+                   const Tensor& change, Wanted wanted) {
+  if (change.defined()) {
+    operands[changed] = change;
+    wanted[changed] = false;
+    const Tensors terms = gradients(grad, operands, wanted);
+    std::ranges::transform(sums, terms, sums.begin(), sum_of);
+  }
+}
+
+// The node's inputs are the incoming gradient and then the operands. There is a cotangent for each
+// of the operands in `numbers`.
+Tensors second_order(const Tensors& cotangents, const Wanted& inputs_wanted, const Tensor& grad,
+                     const Tensors& operands, const std::vector<int64_t>& numbers) {
+  const Wanted wanted(inputs_wanted.begin() + 1, inputs_wanted.end());
+  Tensors changes(operands.size()), results(operands.size());
+  for (size_t i = 0; i < cotangents.size(); ++i) {
+    changes[numbers[i]] = cotangents[i];
+    add_gradients(results, grad, operands, numbers[i], cotangents[i], wanted);
+  }
+  results.insert(results.begin(),
+                 inputs_wanted.front() ? differential(operands, changes) : Tensor());
+  return results;
+}
+
+struct KronLinearBackward {
+  static constexpr const char* name = "gems::_kron_linear_backward";
+
+  static dispatch::Results check(const Tensor& grad, const Tensor& input, TensorList factors,
+                                 Numbers wanted) {
+    const auto [sizes, dtype] = kron_linear::check(name, input, factors, std::nullopt);
+    TORCH_CHECK(grad.sym_sizes() == c10::SymIntArrayRef(sizes) && grad.scalar_type() == dtype, name,
+                ": expected a ", dtype, " gradient of shape ", shape_of(sizes), ", got a ",
+                grad.scalar_type(), " one of shape ", shape_of(grad));
+    const bool rises = std::ranges::adjacent_find(wanted, std::greater_equal()) == wanted.end();
+    TORCH_CHECK(
+        !wanted.empty() && rises && wanted.front() >= 0 && wanted.back() <= std::ssize(factors),
+        name, ": expected rising numbers of operands up to ", factors.size(), ", got ", wanted);
+    dispatch::Results results;
+    for (const int64_t operand : wanted) {
+      const Tensor& like = operand ? factors[operand - 1] : input;
+      results.push_back({c10::SymDimVector(like.sym_sizes()), dtype});
+    }
+    return results;
+  }
+
+  static Tensors compute(const runtime::Target& target, const dispatch::Results&,
+                         const Tensor& grad, const Tensor& input, TensorList factors,
+                         Numbers wanted) {
+    const dispatch::WithoutAutocast without_autocast;
+    const at::AutoDispatchBelowADInplaceOrView below;
+    const Tensor dense = stored(grad);
+    const Tensors found = on_chip(target, dense, input, factors, wanted);
+    return found.empty() ? chain_gradients(dense, input, factors, wanted) : found;
+  }
+
+  static Tensors on_aten(const Tensor& grad, const Tensor& input, TensorList factors,
+                         Numbers wanted) {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    return chain_gradients(stored(grad), input, factors, wanted);
+  }
+
+  static Tensors autograd(c10::DispatchKeySet keys, const Tensor& grad, const Tensor& input,
+                          TensorList factors, Numbers numbers) {
+    const Tensors results =
+        dispatch::Operator<KronLinearBackward>::below_autograd(keys, grad, input, factors, numbers);
+    const Tensors operands = operands_of(input, factors), all = operands_of(grad, operands);
+    if (std::ranges::any_of(all, needs_grad)) {
+      dispatch::record("GemsKronLinearBackwardBackward", all, results,
+                       dispatch::save<second_order>(grad, operands, numbers.vec()));
+    }
+    if (std::ranges::any_of(each(all, dispatch::tangent), &Tensor::defined)) {
+      const Tensors primals = each(operands, dispatch::primal);
+      Wanted wanted(operands.size());
+      for (const int64_t operand : numbers) {
+        wanted[operand] = true;
+      }
+      Tensors tangents = gradients(dispatch::tangent(grad), primals, wanted);
+      for (size_t i = 0; i < operands.size(); ++i) {
+        add_gradients(tangents, dispatch::primal(grad), primals, i, dispatch::tangent(operands[i]),
+                      wanted);
+      }
+      for (size_t i = 0; i < numbers.size(); ++i) {
+        dispatch::set_tangent(results[i], tangents[numbers[i]]);
+      }
+    }
+    return results;
+  }
+};
+
+using Operator = dispatch::Operator<KronLinearBackward>;
+
+}  // namespace
+
+Tensors gradients(const Tensor& grad, TensorList operands, const Wanted& wanted) {
+  c10::DimVector numbers;
+  for (size_t i = 0; grad.defined() && i < wanted.size(); ++i) {
+    if (wanted[i]) {
+      numbers.push_back(i);
+    }
+  }
+  Tensors results(operands.size());
+  if (!numbers.empty()) {
+    const Tensors found = Operator::call(grad, operands[0], operands.slice(1), numbers);
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      results[numbers[i]] = found[i];
+    }
+  }
+  return results;
+}
+
+TORCH_LIBRARY_FRAGMENT(gems, library) {
+  library.def(
+      "_kron_linear_backward(Tensor grad, Tensor input, Tensor[] factors, int[] wanted) -> "
+      "Tensor[]",
+      {at::Tag::pt2_compliant_tag});
+  Operator::register_kernels(library);
+  library.impl(KronLinearBackward::name, c10::DispatchKey::Autograd,
+               TORCH_FN(KronLinearBackward::autograd));
+  for (const auto key : {c10::DispatchKey::Batched, c10::DispatchKey::FuncTorchBatched}) {
+    library.impl(KronLinearBackward::name, key, TORCH_FN(chain_gradients));
+  }
+}
+
+}  // namespace gems::ops::kron_linear

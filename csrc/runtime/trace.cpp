@@ -1,0 +1,55 @@
+#include "runtime/trace.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include <utility>
+
+namespace gems::runtime {
+namespace {
+
+// One variable, so that a launch looks up its thread's once.
+thread_local struct {
+  std::vector<Launch>* rehearsal = nullptr;
+  std::vector<std::string>* journal = nullptr;
+} listeners;
+
+}  // namespace
+
+std::vector<Launch> rehearse(const std::function<void()>& call) {
+  std::vector<Launch> launches;
+  auto* outer = std::exchange(listeners.rehearsal, &launches);
+  const auto restore = c10::make_scope_exit([outer] { listeners.rehearsal = outer; });
+  call();
+  return launches;
+}
+
+bool keep_journal(std::vector<std::string>* steps) {
+  if (steps && (listeners.rehearsal || listeners.journal)) {
+    return false;
+  }
+  listeners.journal = steps;
+  return true;
+}
+
+bool note_launch(const char* symbol, c10::function_ref<Launch()> launch) {
+  const auto [rehearsal, journal] = listeners;
+  if (journal) {
+    journal->emplace_back(symbol);
+  }
+  if (rehearsal) {
+    rehearsal->push_back(launch());
+  }
+  return rehearsal != nullptr;
+}
+
+bool note_hand_over(std::string_view account) {
+  const auto [rehearsal, journal] = listeners;
+  if (rehearsal) {
+    rehearsal->push_back({std::string(account), {0, 0}, {}});
+  } else if (journal) {
+    journal->emplace_back(account);
+  }
+  return rehearsal != nullptr;
+}
+
+}  // namespace gems::runtime

@@ -1,0 +1,58 @@
+"""The kernel variants in this build, as triton_src/aot/manifest.py recorded them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+# By their names in triton_src/aot/dtypes.py. For elements that are only moved, any of that size.
+_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
+_DTYPES |= {"tf32": torch.float32, "c64": torch.complex64, "c128": torch.complex128}
+_DTYPES |= {"i8": torch.int8, "i16": torch.int16, "i32": torch.int32, "i64": torch.int64}
+_DTYPES |= {"b8": torch.uint8, "b16": torch.float16, "b32": torch.float32, "b64": torch.float64}
+_DTYPES |= {"b128": torch.complex128}
+
+
+@dataclass(frozen=True)
+class Variant:
+    symbol: str
+    kernel: str
+    dtypes: Mapping[str, torch.dtype]  # of each tensor parameter that it uses
+    constants: Mapping[str, int]
+    ranks: Mapping[str, int]
+    index32: bool
+    tf32: bool
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of its result, which is that of the first tensor that it declares."""
+        return next(iter(self.dtypes.values()))
+
+    @contextlib.contextmanager
+    def precision(self) -> Iterator[None]:
+        """Sets PyTorch's precision for fp32 products to the one under which plans may take it."""
+        before = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("high" if self.tf32 else "highest")
+        try:
+            yield
+        finally:
+            torch.set_float32_matmul_precision(before)
+
+
+@functools.cache
+def variants() -> dict[str, Variant]:
+    """By symbol."""
+    found = {}
+    for symbol, facts in json.loads(
+        (Path(__file__).parent / "lib/variants.json").read_text()
+    ).items():
+        names = facts.pop("dtypes")
+        dtypes = {parameter: _DTYPES[name] for parameter, name in names.items()}
+        found[symbol] = Variant(symbol, dtypes=dtypes, tf32="tf32" in names.values(), **facts)
+    return found
