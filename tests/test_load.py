@@ -6,13 +6,13 @@ import torch
 from support import ON_GPU
 from support import tensors as t
 from support.compare import assert_close
-from support.operators import OURS, THEIRS, each_public, inputs
+from support.operators import OURS, THEIRS, inputs
 from support.processes import SUPPORT, python
 
 
-def oversized(name, n):
-    """Expanded tensors of one element, whose result has n * n."""
-    shapes = {
+def oversized_shapes(n):
+    """Of operands whose result has n * n elements."""
+    return {
         "kron": [(n, 1), (1, n)],
         "outer": [(n,), (n,)],
         "mv": [(n * n, 1), (1,)] if n < 2**31 else [(2**62, 1), (1,)],
@@ -22,12 +22,17 @@ def oversized(name, n):
         "bkron": [(n, 1, 1, 1), (n, 1, 1)],
         "addkron": [(), (n, 1), (1, n)],
         "kron_linear": [(n, 1), (n, 1), (1, 1), ()],
-    }[name]
+    }
+
+
+def oversized(name, n):
+    """Expanded tensors of one element."""
+    shapes = oversized_shapes(n)[name]
     tensors = [t.full(0).expand(shape) for shape in shapes]
     return [tensors[0], t.full(0, dtype=t.i64).expand(shapes[1])] if name == "gather" else tensors
 
 
-@each_public
+@pytest.mark.parametrize("name", oversized_shapes(1))
 @pytest.mark.parametrize(
     "n", [2**32, pytest.param(2**20, marks=pytest.mark.gpu)], ids=["int64", "gpu"]
 )
