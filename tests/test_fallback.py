@@ -66,6 +66,16 @@ def test_gather_on_the_cpu(dtype):
                 torch.ops.gems.gather_backward(torch.ones(2, 9), inputs[0], 1, inputs[1], sparse)
 
 
+def test_an_expanded_int32_index_on_the_cpu():
+    """torch 2.11's CPU kernels read such an index as int64."""
+    table, index = torch.randn(448, 64), torch.randint(448, (300, 1), dtype=t.i32).expand(-1, 64)
+    got, want = (
+        with_gradients(lambda x, f=f: f(x, 0, index), [table], torch.randn)
+        for f in (torch.ops.gems.gather, references.gather)
+    )
+    assert_close(got, want)
+
+
 @pytest.mark.parametrize("name", ["kron", "outer"])
 def test_cpu_operands_are_cast_first(name):
     threes, single = torch.full((5,), 3, dtype=t.f16), torch.tensor([2049], dtype=t.i32)

@@ -58,6 +58,9 @@ void apply_view(const Tensor& result, const Tensor& view) {
   }
 }
 
+// ATen's CPU kernels read an expanded int32 index as if it were int64.
+Tensor for_aten(const Tensor& index) { return index.is_cpu() ? index.to(at::kLong) : index; }
+
 struct Gather {
   static constexpr const char* name = "gems::gather";
   static constexpr bool casts_to_out = false;
@@ -77,10 +80,10 @@ struct Gather {
   static Tensor on_aten(const Tensor& self, int64_t dim, const Tensor& index, bool) {
     // ATen's CPU kernel lacks float8 and the wider unsigned integers.
     if (self.element_size() <= 8 && !self.is_conj() && !self.is_neg()) {
-      return at::gather(self.view(bits_of(self.element_size())), dim, index)
+      return at::gather(self.view(bits_of(self.element_size())), dim, for_aten(index))
           .view(self.scalar_type());
     }
-    return at::gather(self, dim, index);
+    return at::gather(self, dim, for_aten(index));
   }
 
   static Tensors backward(const Tensors& grads, const Wanted&, c10::SymIntArrayRef self_sizes,
@@ -148,13 +151,14 @@ struct GatherBackward {
       return at::_gather_sparse_backward(self, wrapped(dim, self), index.to(at::kLong),
                                          grad.clone(at::MemoryFormat::Contiguous));
     }
-    return grad.new_zeros_symint(self.sym_sizes()).scatter_add_(dim, index, grad);
+    return grad.new_zeros_symint(self.sym_sizes()).scatter_add_(dim, for_aten(index), grad);
   }
 
   static Tensor on_aten(const Tensor& grad, const Tensor& self, int64_t dim, const Tensor& index,
                         bool sparse_grad) {
     if (sparse_grad) {
-      at::gather(grad.new_empty({}).expand(self.sizes()), dim, index);  // for its range check
+      // For its range check.
+      at::gather(grad.new_empty({}).expand(self.sizes()), dim, for_aten(index));
     }
     return atens_sums(grad, self, dim, index, sparse_grad);
   }

@@ -110,7 +110,11 @@ class GatherCalls(Calls):
     name = "gather"
     kernels = ("gather",)
     backward_kernels = ("scatter", "scatter_fill", "scatter_lines")
-    reference = staticmethod(torch.gather)
+
+    @staticmethod
+    def reference(table: Tensor, dim: int, index: Tensor) -> Tensor:
+        """PyTorch's CPU kernels misread an expanded int32 index."""
+        return table.gather(dim, index.long())
 
     def picking(self, shapes: _Picks, dtype: torch.dtype, index: Operand) -> Call:
         table, dim = Operand(shapes.table, dtype, exact=values.normal), shapes.dim
@@ -143,7 +147,7 @@ class GatherBackwardCalls(Calls):
 
     @staticmethod
     def reference(grad: Tensor, table: Tensor, dim: int, index: Tensor, sparse: bool) -> Tensor:
-        return grad.new_zeros(table.shape).scatter_add(dim, index, grad)
+        return grad.new_zeros(table.shape).scatter_add(dim, index.long(), grad)
 
     def scattering(self, shapes: _Picks, dtype: torch.dtype, index_dtype: torch.dtype) -> Call:
         dim = shapes.dim
@@ -166,9 +170,7 @@ class GatherBackwardCalls(Calls):
                 _Picks((37, 12), 0, (301, 12), (301, 1)),  # many indices
                 _Picks((900, 12), 0, (7, 12), (7, 1)),  # few
                 _Picks((37, 12), 0, (1, 12), (1, 1)),  # one a line
-                _Picks(
-                    (3, 3, 5, 8), 2, (2, 2, 7, 4), (2, 2, 7, 1)
-                ),  # as many dimensions as any takes
+                _Picks((3, 3, 5, 8), 2, (2, 2, 7, 4), (2, 2, 7, 1)),  # in four dimensions
             ],
             # Several blocks and a ragged one, in lines that are too long for shared memory.
             "scatter_fill": [_Picks((2, 2**16 + 3), 1, (2, terms)) for terms in (1, 2**14)],
