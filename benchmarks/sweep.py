@@ -53,7 +53,7 @@ def backward_steps(
     if row.op == "kron_linear":
         wanted = list(range(1, len(inputs)))
         return {"backward": partial(ops._kron_linear_backward, grad, inputs[0], inputs[1:], wanted)}
-    if row.op not in ("bmm", "baddbmm", "addkron_"):
+    if row.op not in ("bmm", "baddbmm"):
         return {}
     # A column-major operand's gradient is computed as its transpose.
     first = (b, grad.mT) if a.stride(1) == 1 else (grad, b.mT)

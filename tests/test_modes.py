@@ -7,6 +7,8 @@ from functools import partial
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -102,6 +104,14 @@ def test_flop_counts(name, forward, in_all, must_launch):
     assert flops(step, OURS[name], name, arguments) == in_all
     if name in ("bmm", "baddbmm"):
         assert flops(step, THEIRS[name], name, arguments) == in_all
+
+
+def test_flop_counts_of_symbolic_shapes():
+    """The factor that shrinks the tokens goes first."""
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    x, *factors = (mode.from_tensor(torch.ones(shape)) for shape in [(5, 24), (3, 6), (8, 4)])
+    with mode:
+        assert int(flops(gems.kron_linear, x, factors)) == 2 * 5 * (24 * 3 + 12 * 8)
 
 
 @each_op

@@ -1,7 +1,5 @@
 """Which kernels the plans choose, and gems.explain, which shows it."""
 
-import re
-
 import pytest
 import torch
 
@@ -22,26 +20,37 @@ def empty(*shape, dtype=t.bf16):
     return torch.empty(shape, dtype=dtype, device=DEVICE)
 
 
+def planned(op, *arguments):
+    """The variants that the call would launch."""
+    launches = _C.rehearse(lambda: getattr(ops, op)(*arguments))
+    return [VARIANTS[launch.symbol] for launch in launches]
+
+
+def vectors(variant):
+    """The elements in one access of a matmul variant's a, b and result."""
+    return [variant.constants[f"{name}_VECTOR"] for name in ("A", "B", "OUT")]
+
+
 @pytest.mark.parametrize(
     "op, a, b, expected",
     [
-        ("kron", (16, 16), (192, 192), "kron_tiled_bf16_16x256,"),
-        ("kron", (32, 32, 1, 1), (40, 40, 3, 3), "kron_tiled_bf16_16x256,"),
-        ("kron", (2, 2), (512, 512), "kron_tiled_bf16_4x1024,"),
-        ("kron", (4, 8, 2, 4), (4, 8, 16, 32), "kron_tiled_bf16_16x256_rank4,"),
-        ("kron", (127, 127), (31, 31), "kron_flat_bf16,"),
-        ("kron", (1024, 1024), (2, 2), "kron_flat_bf16,"),
-        ("kron", (3, 3), (1001, 1001), "kron_tiled_bf16_4x512_scalar,"),
-        ("outer", (4096,), (1024,), "kron_tiled_bf16_16x256,"),
-        ("outer", (64,), (32,), "kron_tiled_bf16_64x32,"),
-        ("outer", (16383,), (1023,), "kron_flat_bf16,"),
-        ("mv", (4096, 4096), (4096,), "mv_bf16_rows_1x4096,"),
-        ("mv", (4095, 4095), (4095,), "mv_bf16_rows_4x512_scalar,"),
+        ("kron", (16, 16), (192, 192), "kron_tiled_bf16_16x256"),
+        ("kron", (32, 32, 1, 1), (40, 40, 3, 3), "kron_tiled_bf16_16x256"),
+        ("kron", (2, 2), (512, 512), "kron_tiled_bf16_4x1024"),
+        ("kron", (4, 8, 2, 4), (4, 8, 16, 32), "kron_tiled_bf16_16x256_rank4"),
+        ("kron", (127, 127), (31, 31), "kron_flat_bf16"),
+        ("kron", (1024, 1024), (2, 2), "kron_flat_bf16"),
+        ("kron", (3, 3), (1001, 1001), "kron_tiled_bf16_4x512_scalar"),
+        ("outer", (4096,), (1024,), "kron_tiled_bf16_16x256"),
+        ("outer", (64,), (32,), "kron_tiled_bf16_64x32"),
+        ("outer", (16383,), (1023,), "kron_flat_bf16"),
+        ("mv", (4096, 4096), (4096,), "mv_bf16_rows_1x4096"),
+        ("mv", (4095, 4095), (4095,), "mv_bf16_rows_4x512_scalar"),
     ],
 )
 def test_one_launch_of_the_variant_meant_for_the_shape(op, a, b, expected):
-    (line,) = gems.explain(op, empty(*a), empty(*b)).splitlines()
-    assert line.startswith(f"gems_{expected}")
+    (variant,) = planned(op, empty(*a), empty(*b))
+    assert variant.symbol == f"gems_{expected}"
 
 
 @pytest.mark.parametrize(
@@ -57,32 +66,40 @@ def test_ten_times_the_size_takes_the_same_variants(a, b):
     assert symbols(10) == symbols(1)
 
 
+SCALAR_ACCESSES = {"A_VECTOR": 1, "B_VECTOR": 1, "OUT_VECTOR": 1, "STRIDED": 0}
+
+
+def tile(m, n, k, **others):
+    return {"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": k, **others}
+
+
 @pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")
 @pytest.mark.parametrize(
-    "dtype, sizes, b_layout, expected",
+    "dtype, sizes, b_layout, kernel, facts",
     [
-        (t.bf16, (4, 4096, 4096, 4096), "n", "matmul_tma_bf16_nn_128x256x64,"),
-        (t.bf16, (32, 2048, 128, 2048), "t", "matmul_tma_bf16_nt_128x128x64,"),
-        (t.f16, (16, 4096, 40, 4096), "t", "matmul_strips_f16_nt_64x256x64_threads,"),
-        (t.f16, (16, 2360, 24, 2360), "n", "matmul_tma_f16_nn_.*_threads,"),
-        (t.bf16, (3500, 112, 112, 208), "n", "matmul_tma_bf16_nn_128x256x64"),
-        (t.bf16, (10, 5125, 30, 5125), "t", "matmul_bf16_nt_.*x16_sss,"),
-        (t.bf16, (448, 1, 128, 512), "n", "mv_bf16_columns_32x64_unroll2,"),
-        (t.f16, (64, 197, 64, 197), "t", "matmul_f16_nt_.*_vvs,"),
-        (t.bf16, (8, 1023, 1023, 1023), "n", "matmul_bf16_nn_128x128x64_sss,"),
-        (t.bf16, (256, 1, 128, 1023), "t", "mv_bf16_rows_"),
-        (t.f32, (96, 1024, 64, 1024), "t", "matmul_strips_f32_nt_64x64x64,"),
-        (t.f32, (32, 1024, 3, 1024), "t", "matmul_f32_nn_.*x1_xx"),
-        (t.f32, (8192, 3, 3, 3), "n", "matmul_tiny_f32,"),
-        (t.f32, (8192, 9, 4, 1), "n", "matmul_tiny_f32,"),
+        (t.bf16, (4, 4096, 4096, 4096), "n", "matmul_tma", tile(128, 256, 64, TMA_STORE=1)),
+        (t.bf16, (32, 2048, 128, 2048), "t", "matmul_tma", tile(128, 128, 64, TMA_STORE=1)),
+        (t.f16, (16, 4096, 40, 4096), "t", "matmul_strips", tile(64, 256, 64, TMA_STORE=0)),
+        (t.f16, (16, 2360, 24, 2360), "n", "matmul_tma", {"TMA_STORE": 0}),
+        (t.bf16, (3500, 112, 112, 208), "n", "matmul_tma", tile(128, 256, 64)),
+        (t.bf16, (10, 5125, 30, 5125), "t", "matmul", {"BLOCK_K": 16, **SCALAR_ACCESSES}),
+        (t.bf16, (448, 1, 128, 512), "n", "mv", {"BY_ROWS": 0, "BLOCK_M": 64, "UNROLL": 2}),
+        (t.f16, (64, 197, 64, 197), "t", "matmul", {"A_VECTOR": 8, "B_VECTOR": 8, "OUT_VECTOR": 1}),
+        (t.bf16, (8, 1023, 1023, 1023), "n", "matmul", tile(128, 128, 64, **SCALAR_ACCESSES)),
+        (t.bf16, (256, 1, 128, 1023), "t", "mv", {"BY_ROWS": 1}),
+        (t.f32, (96, 1024, 64, 1024), "t", "matmul_strips", tile(64, 64, 64)),
+        (t.f32, (32, 1024, 3, 1024), "t", "matmul", {"BLOCK_K": 1}),
+        (t.f32, (8192, 3, 3, 3), "n", "matmul_tiny", {}),
+        (t.f32, (8192, 9, 4, 1), "n", "matmul_tiny", {}),
     ],
 )
-def test_each_family_of_products_gets_its_shapes(dtype, sizes, b_layout, expected):
+def test_each_family_of_products_gets_its_shapes(dtype, sizes, b_layout, kernel, facts):
     batches, rows, size_k, columns = sizes
     a, b = empty(batches, rows, size_k, dtype=dtype), empty(batches, size_k, columns, dtype=dtype)
     b = b.view(batches, columns, size_k).mT if b_layout == "t" else b
-    (line,) = gems.explain("bmm", a, b).splitlines()
-    assert re.match(f"gems_{expected}", line)
+    (variant,) = planned("bmm", a, b)
+    assert variant.kernel == kernel and variant.index32
+    assert facts.items() <= variant.constants.items()
 
 
 @pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")
@@ -105,14 +122,16 @@ def test_tma_takes_a_matrix_too_large_for_32_bit_offsets(dtype, size_k):
 def test_a_transposed_factor_is_read_down_its_columns(dtype, shape, downward):
     """Where it is not, it keeps the plan of a contiguous one."""
     a, b = empty(*shape, dtype=dtype), empty(2, 2, dtype=dtype)
-    text = gems.explain("kron", a.view(shape[::-1]).T, b)
-    assert "downward" in text if downward else text == gems.explain("kron", a, b)
+    (variant,) = planned("kron", a.view(shape[::-1]).T, b)
+    assert variant.constants["DOWNWARD"] if downward else [variant] == planned("kron", a, b)
 
 
 def test_a_factor_that_is_wider_than_the_others_gets_its_gradient_by_vectors():
     x, factors = empty(512, 168 * 160), [empty(168, 168), empty(160, 160)]
-    text = gems.explain(ops._kron_linear_backward, x, x, factors, [1])
-    assert "matmul" in text and not re.search("general|sss|_x", text)
+    variants = planned("_kron_linear_backward", x, x, factors, [1])
+    assert {variant.kernel for variant in variants} & {"matmul", "matmul_tma"}
+    for variant in variants:
+        assert variant.index32 and (variant.kernel != "matmul" or min(vectors(variant)[:2]) > 1)
 
 
 @pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")
@@ -133,37 +152,39 @@ def test_fused_gradients_group_their_tokens_where_several_fit(first, second, exp
 
 
 def test_the_gradient_of_a_sum_gets_vector_loads():
-    assert "_vvv" in gems.explain("bmm", empty().expand(4, 512, 512), empty(4, 512, 512))
+    variant, *_ = planned("bmm", empty().expand(4, 512, 512), empty(4, 512, 512))
+    assert vectors(variant) == [8, 8, 8]
 
 
 def test_gather_copies_rows_and_reuses_an_expanded_index():
     source, index = empty(4096, 512), empty(4096, 512, dtype=t.i64)
-    assert "gather_b128" in gems.explain("gather", source, 0, index[:, :1].expand(-1, 512))
-    assert ("repeated" in gems.explain("gather", source, 1, index[:1].expand(4096, -1))) == (
-        ARCH == 90
-    )
+    (rows,) = planned("gather", source, 0, index[:, :1].expand(-1, 512))
+    assert rows.dtype.itemsize == 16
+    (columns,) = planned("gather", source, 1, index[:1].expand(4096, -1))
+    assert (columns.constants["REPEAT"] > 1) == (ARCH == 90)
 
 
 @pytest.mark.parametrize(
     "shape, dim, index_shape, expected",
     [
-        ((4096, 512), 1, (4096, 512), ["lines"]),
-        ((64, 196, 1024), 1, (64, 49, 1024), ["lines"]),
-        ((64,), 0, (2**22,), ["fill", "lines", "fill"]),
-        ((512, 2**17), 1, (512, 1), ["fill", "elements"]),
-        ((2**22,), 0, (2**22,), ["fill", "elements", "fill"]),
-        ((2**26,), 0, (2**18,), ["fill", "elements", "elements", "elements"]),
+        ((4096, 512), 1, (4096, 512), ["scatter_lines"]),
+        ((64, 196, 1024), 1, (64, 49, 1024), ["scatter_lines"]),
+        ((64,), 0, (2**22,), ["scatter_fill", "scatter_lines", "scatter_fill"]),
+        ((512, 2**17), 1, (512, 1), ["scatter_fill", "scatter"]),
+        ((2**22,), 0, (2**22,), ["scatter_fill", "scatter", "scatter_fill"]),
+        ((2**26,), 0, (2**18,), ["scatter_fill", "scatter", "scatter", "scatter"]),
     ],
 )
 @pytest.mark.gpu
 def test_the_routes_of_gathers_backward(shape, dim, index_shape, expected):
     grad, index = empty(*index_shape), empty(*index_shape, dtype=t.i64)
-    lines = gems.explain("gather_backward", grad, empty(*shape), dim, index, False).splitlines()
-    assert [re.search("fill|lines|elements", line)[0] for line in lines] == expected
+    variants = planned("gather_backward", grad, empty(*shape), dim, index, False)
+    assert [variant.kernel for variant in variants] == expected
+    assert all(variant.index32 for variant in variants if variant.kernel == "scatter")
 
 
 def test_a_column_major_matrix_gets_its_own_kernel():
-    assert "_columns_" in gems.explain("mv", empty(4096, 4096).T, empty(4096))
+    assert not planned("mv", empty(4096, 4096).T, empty(4096))[0].constants["BY_ROWS"]
 
 
 @pytest.mark.skipif(ON_GPU or 90 not in _C.archs(), reason="stands in for an H200")

@@ -16,6 +16,10 @@ from support.processes import python, watched
 each = pytest.mark.parametrize
 
 
+def test_the_released_switches():
+    assert {"kron", "outer", "mv", "bmm", "baddbmm", "gather"} <= {*ROUTED}
+
+
 def test_the_state():
     assert gems.enabled() == ()
     with gems.enable():

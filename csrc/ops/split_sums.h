@@ -38,10 +38,15 @@ class SplitSums {
   at::Tensor scratch_;
 };
 
-// A result whose sums are still split. Its elements lie at the third strides of `dims`.
+// A dimension of a result. Its stride is a Dim's third, where the kernels that split sums have it.
+inline runtime::Dim result_dim(runtime::Index size, runtime::Index stride) {
+  return {size, {0, 0, stride}};
+}
+
+// A result whose sums are still split.
 struct Unfinished {
   runtime::Pointer out;
-  const runtime::Dims& dims;
+  const runtime::Dims& dims;  // of `result_dim`s
   const SplitSums& sums;
 };
 

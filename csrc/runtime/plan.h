@@ -104,8 +104,7 @@ inline double padding(Index count, Index size) {
   return static_cast<double>(round_up(count, size)) / static_cast<double>(count);
 }
 
-// A loop, such as that over K, split among `count` programs on grid axis 1, with `chunk` steps
-// each.
+// A loop, such as that over K, split among `count` programs on grid axis 1, of `chunk` steps each.
 struct Split {
   Index chunk;
   Index count;

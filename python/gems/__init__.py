@@ -1,15 +1,19 @@
 """Fast PyTorch operators. Importing this package registers them as `torch.ops.gems.*`."""
 
+import typing
+
 from gems import _loader
 
 __version__: str = _loader.load()
 
 # These need the library that was just loaded.
 from gems import _functions
-from gems._enable import disable, enable, enabled
-from gems._explain import explain
+from gems._enable import disable as disable
+from gems._enable import enable as enable
+from gems._enable import enabled as enabled
+from gems._explain import explain as explain
 from gems._functions import *  # noqa: F403
-from gems._preload import preload
+from gems._preload import preload as preload
 
-__all__ = ["disable", "enable", "enabled", "explain", "preload"]
-__all__ += _functions.__all__
+if not typing.TYPE_CHECKING:  # mypy cannot read a computed list, and goes by the imports instead
+    __all__ = sorted(["disable", "enable", "enabled", "explain", "preload", *_functions.__all__])

@@ -37,12 +37,12 @@ class Variant:
     @contextlib.contextmanager
     def precision(self) -> Iterator[None]:
         """Sets PyTorch's precision for fp32 products to the one under which plans may take it."""
-        before = torch.get_float32_matmul_precision()
-        torch.set_float32_matmul_precision("high" if self.tf32 else "highest")
+        settings = torch.backends.cuda.matmul
+        before, settings.fp32_precision = settings.fp32_precision, "tf32" if self.tf32 else "ieee"
         try:
             yield
         finally:
-            torch.set_float32_matmul_precision(before)
+            settings.fp32_precision = before
 
 
 @functools.cache

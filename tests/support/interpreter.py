@@ -26,9 +26,8 @@ INTEGERS = {"i32": np.int32, "i64": np.int64, "u64": np.uint64}
 builder = interpreter.interpreter_builder
 lock = threading.Lock()  # the interpreter has global state
 regions = []  # the running launch's tensors, as ranges of addresses
-order = types.SimpleNamespace(
-    waited=False, launched_dependents=False
-)  # of the program; of its launch
+# `waited` is of the running program, and `launched_dependents` of its whole launch.
+order = types.SimpleNamespace(waited=False, launched_dependents=False)
 
 
 def check_bounds(pointers, mask):

@@ -41,8 +41,9 @@ def trips(route, fault, device):
             torch.cuda.synchronize()
 
     if "on chip" in route:
-        _C.force(f"gems_scatter_lines_f16_i{torch.iinfo(dtype).bits}_8192_scalar")
-        assert "scatter_lines" in gems.explain("gather_backward", grad, source, 0, index, False)
+        symbol = f"gems_scatter_lines_f16_i{torch.iinfo(dtype).bits}_8192_scalar"
+        _C.force(symbol)
+        assert symbol in gems.explain("gather_backward", grad, source, 0, index, False)
     torch.use_deterministic_algorithms("deterministic" in route)
     try:
         if size:

@@ -217,7 +217,7 @@ def _tiled(operands: Operands, tile: Tile, rank: int = 2, adds: bool = False) ->
     vector, index32 = tile.vector(dtype), rank < MAX_DIMS // 2
     multiples, equal = indexing.vector_hints("x_dims", "y_dims", rank, vector, (0, 2)[: 1 + adds])
     multiples |= dict.fromkeys(("out", "addend"), vector * dtype.size)
-    traits = (tile.label(dtype), f"rank{rank}" * (rank > 2), "wide" * (not index32), "add" * adds)
+    traits = tile.label(dtype), f"rank{rank}" * (rank > 2), "index64" * (not index32), "add" * adds
     blocks = {"BLOCK_X": tile.lines, "BLOCK_Y": tile.width(dtype)}
     # For an occupancy of sixteen programs with vectors at rank 4, and four with 64-bit indexing.
     registers = 32 if rank == 4 and vector > 1 else 128 if not index32 and dtype.size < 16 else None

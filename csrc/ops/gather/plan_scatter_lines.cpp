@@ -42,8 +42,7 @@ Shares share_out(const Target& target, const ScatterLines::Args& args,
   // With lanes across the lines, a warp needs this many to read whole sectors. With lanes along
   // them, fewer lanes to a line let each thread merge more neighbouring terms.
   constexpr Index kMinLinesAcross = 32, kLanesAlong = 16;
-  // Below this many terms for each element, adding a split's table to memory costs more than it
-  // saves.
+  // Below this many terms for each element, a split costs more to add to memory than it saves.
   constexpr Index kMinTermsPerElement = 4;
   constexpr Index kMinProgramsPerSm = 2;
   const ScatterLines::Config& config = variant.config;

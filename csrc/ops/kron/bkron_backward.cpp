@@ -43,7 +43,8 @@ Tensor factor_gradient(const Tensor& grad, const Tensor& other, Sizes sizes, int
     const int64_t own = d - rank + std::ssize(shape);
     return own < 0 ? c10::SymInt(1) : shape[own];
   };
-  // `split` is grad's shape with each product of sizes as two, and `spread` the other's beside it.
+  // `split` is grad's shape with each Kronecker dimension viewed as two, a's size and then b's.
+  // `spread` is the other factor's shape at that rank, with 1 along this factor's own dimensions.
   c10::SymDimVector split, spread;
   Group shared, kept, summed;
   const auto place = [&](Group& group, const c10::SymInt& size) {
@@ -141,7 +142,6 @@ struct BkronBackward {
 
   static TensorPair on_aten(const Tensor& grad, const MaybeTensor& a, const MaybeTensor& b,
                             Sizes a_sizes, Sizes b_sizes) {
-    check(grad, a, b, a_sizes, b_sizes);
     return composed(grad, a.value_or(Tensor()), b.value_or(Tensor()), a_sizes, b_sizes);
   }
 
@@ -151,10 +151,11 @@ struct BkronBackward {
     const auto is_differentiated = [](const Tensor* x) {
       return dispatch::needs_grad(*x) || dispatch::tangent(*x).defined();
     };
-    return std::ranges::any_of(dispatch::tensors_among(grad, a, b), is_differentiated)
-               ? on_aten(grad, a, b, a_sizes, b_sizes)
-               : dispatch::Operator<BkronBackward>::below_autograd(keys, grad, a, b, a_sizes,
-                                                                   b_sizes);
+    if (std::ranges::none_of(dispatch::tensors_among(grad, a, b), is_differentiated)) {
+      return dispatch::Operator<BkronBackward>::below_autograd(keys, grad, a, b, a_sizes, b_sizes);
+    }
+    check(grad, a, b, a_sizes, b_sizes);
+    return on_aten(grad, a, b, a_sizes, b_sizes);
   }
 };
 

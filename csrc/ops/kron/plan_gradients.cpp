@@ -112,7 +112,7 @@ void differentiate_as_matrix(const Target& target, const at::Tensor& grad, const
 // The Dims of one item's gradient, and then of the batch.
 runtime::Dims with_batches(runtime::Dims dims, Index count, Index batches) {
   if (batches > 1) {
-    *std::ranges::find(dims, 0, &runtime::Dim::size) = {batches, {0, 0, count}};
+    *std::ranges::find(dims, 0, &runtime::Dim::size) = result_dim(batches, count);
   }
   return dims;
 }

@@ -185,7 +185,7 @@ Plan<KronFlat> plan_flat(const Target& target, const Problem& problem) {
   if (!plan.variant) {
     return plan;
   }
-  if (plan.variant->config.downward) {  // the shorter a period, the closer the next one's x
+  if (plan.variant->config.downward) {  // a short period keeps successive reads of x in one line
     periods = repeat_after(steps_to_align(kVectorBytes, slab, problem.element_bytes));
   }
   // Short programs in many waves stream x best. Longer ones amortise their set-up, but are used

@@ -39,35 +39,22 @@ double growth(const SymInt& height, const SymInt& width) {
                          : 0;
 }
 
-using Steps = c10::SmallVector<Step, 4>;
-
-// Of equals the first factor goes last, since only its product can take the bias.
-Steps schedule(const SymInt& tokens, c10::SymIntArrayRef rows, c10::SymIntArrayRef columns) {
-  std::vector<size_t> order(rows.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, [&](size_t x, size_t y) {
-    return std::pair(growth(rows[x], columns[x]), y) < std::pair(growth(rows[y], columns[y]), x);
-  });
-  c10::SymDimVector sizes{tokens};
-  sizes.append(columns.begin(), columns.end());
-  Steps steps;
-  for (const size_t k : order) {
+c10::SmallVector<Step, 4> schedule(const Tensor& input, at::TensorList factors) {
+  c10::SymDimVector rows, columns;
+  for (const Tensor& factor : factors) {
+    rows.push_back(factor.sym_size(0));
+    columns.push_back(factor.sym_size(1));
+  }
+  c10::SymDimVector sizes{c10::multiply_integers(input.sym_sizes().slice(0, input.dim() - 1))};
+  sizes.append(columns);
+  c10::SmallVector<Step, 4> steps;
+  for (const size_t k : chain_order(rows, columns)) {
     const c10::SymIntArrayRef all = sizes;
     steps.push_back(
         {k, c10::multiply_integers(all.slice(0, k + 1)), c10::multiply_integers(all.slice(k + 2))});
     sizes[k + 1] = rows[k];
   }
   return steps;
-}
-
-Steps schedule(const Tensor& input, at::TensorList factors) {
-  c10::SymDimVector rows, columns;
-  for (const Tensor& factor : factors) {
-    rows.push_back(factor.sym_size(0));
-    columns.push_back(factor.sym_size(1));
-  }
-  return schedule(c10::multiply_integers(input.sym_sizes().slice(0, input.dim() - 1)), rows,
-                  columns);
 }
 
 Tensor apply(const Step& step, const Tensor& factor, const Tensor& tokens, Tensor bias = {},
@@ -197,18 +184,16 @@ dispatch::Tensors chain_gradients(const Tensor& grad, const Tensor& input, at::T
   return results;
 }
 
-std::tuple<std::vector<int64_t>, std::vector<SymInt>> chain_steps(SymInt tokens,
-                                                                  c10::SymIntArrayRef rows,
-                                                                  c10::SymIntArrayRef columns) {
-  TORCH_CHECK(rows.size() == columns.size(), "gems::_kron_linear_steps: got ", rows.size(),
+std::vector<int64_t> chain_order(c10::SymIntArrayRef rows, c10::SymIntArrayRef columns) {
+  TORCH_CHECK(rows.size() == columns.size(), "gems::_kron_linear_order: got ", rows.size(),
               " heights and ", columns.size(), " widths");
-  std::vector<int64_t> order;
-  std::vector<SymInt> multiply_adds;
-  for (const Step& step : schedule(tokens, rows, columns)) {
-    order.push_back(static_cast<int64_t>(step.factor));
-    multiply_adds.push_back(step.outer * rows[step.factor] * columns[step.factor] * step.inner);
-  }
-  return {order, multiply_adds};
+  std::vector<int64_t> order(rows.size());
+  std::iota(order.begin(), order.end(), 0);
+  // On a tie factor 0 goes last, because only its product can add the bias.
+  std::ranges::sort(order, [&](int64_t x, int64_t y) {
+    return std::pair(growth(rows[x], columns[x]), y) < std::pair(growth(rows[y], columns[y]), x);
+  });
+  return order;
 }
 
 }  // namespace gems::ops::kron_linear

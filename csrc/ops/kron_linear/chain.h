@@ -16,10 +16,7 @@ at::Tensor chain(const at::Tensor& input, at::TensorList factors,
 dispatch::Tensors chain_gradients(const at::Tensor& grad, const at::Tensor& input,
                                   at::TensorList factors, c10::IntArrayRef wanted);
 
-// For counting FLOPs. The factors' numbers in the order that they are applied, and each step's
-// multiply-adds.
-std::tuple<std::vector<int64_t>, std::vector<c10::SymInt>> chain_steps(c10::SymInt tokens,
-                                                                       c10::SymIntArrayRef rows,
-                                                                       c10::SymIntArrayRef columns);
+// The numbers of factors of these shapes, in the order that they are applied.
+std::vector<int64_t> chain_order(c10::SymIntArrayRef rows, c10::SymIntArrayRef columns);
 
 }  // namespace gems::ops::kron_linear

@@ -215,9 +215,8 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
   // The older vmap, behind is_grads_batched, cannot loop over a list of tensors.
   library.impl("kron_linear", c10::DispatchKey::Batched, TORCH_FN(KronLinear::on_aten));
 
-  library.def(
-      "_kron_linear_steps(SymInt tokens, SymInt[] rows, SymInt[] columns) -> (int[], SymInt[])",
-      chain_steps);
+  // For the FLOP formulas.
+  library.def("_kron_linear_order(SymInt[] rows, SymInt[] columns) -> int[]", chain_order);
 }
 
 }  // namespace gems::ops::kron_linear

@@ -180,7 +180,7 @@ double time_per_token(const KronLinearBackward::Args& args,
 }
 
 Plan<KronLinearBackward> plan_backward(const Target& target, const KronLinearBackward::Args& args) {
-  constexpr Index kMinSteps = 2;  // whose tiles are as large as a program's sums in fp32
+  constexpr Index kMinSteps = 2;  // with fewer, a program writes more partial sums than it reads
   Plan<KronLinearBackward> plan;
   plan.choose_fitted(
       target,
@@ -246,7 +246,7 @@ bool fused_gradients(const Target& target, const Tensor& grad, const Tensor& inp
   args.b_partials = b_sums.partials();
   runtime::launch(target, plan);
   const auto in_order = [](const Tensor& factor) {
-    return runtime::Dims{runtime::Dim(factor.numel(), {0, 0, 1})};
+    return runtime::Dims{result_dim(factor.numel(), 1)};
   };
   finish(target, {args.a_grad, in_order(factors[0]), a_sums}, {args.b_grad, in_order(b), b_sums});
   return true;

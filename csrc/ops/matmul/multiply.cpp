@@ -29,7 +29,7 @@ Product oriented(const Product& product) {
   return flip ? product.transposed() : product;
 }
 
-// One product of matrices as a batch of vectors, those of its shorter side, that share the other.
+// A product with few rows or columns, as a batch of matrix-vector products with one matrix.
 Product as_vectors(const Product& given) {
   Product product = given.rows < given.columns ? given.transposed() : given;
   for (Batch* tensor : {&product.out, &product.b, &product.bias}) {
@@ -50,7 +50,7 @@ void multiply_matrices(const Target& target, const Product& product) {
   // A few vectors are spread over the whole GPU, where tiles would walk a long K on a few
   // multiprocessors. But each reads the matrix from L2 again.
   constexpr Index kFewVectors = 32;
-  // Of the time that their plan expects from memory, with vector loads and with scalar ones.
+  // mv's plan prices those reads as if from DRAM. These scale its cost, by the width of its loads.
   constexpr double kVectorsFromCache = 1.1, kScalarsFromCache = 0.55;
 
   const bool exact_fp32 = product.dtype() == at::kFloat && !allows_tf32();

@@ -59,7 +59,7 @@ Tiling tiling_of(const Config& config) {
   return tiling;
 }
 
-// The cut of a strip's tiles among programs that ends soonest.
+// Splits each column of tiles among programs, for the least waves times tiles per program.
 Split cut_strips(const Target& target, const Product& product,
                  const runtime::Variant<MatmulStrips>& variant) {
   constexpr double kStartUpTiles = 1.5;

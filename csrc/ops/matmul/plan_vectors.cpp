@@ -65,8 +65,8 @@ double programs_per_sm(const Target& target, const runtime::Variant<Mv>& variant
   if (variant.config.vector == 1) {
     return std::max<Index>(most, 2);
   }
-  // split_loop rounds the number of splits down. Half a split's programs more makes that the
-  // nearest number, which is safe because the wave is not full.
+  // split_loop rounds the number of splits down. The second term adds half a split, so that it
+  // rounds to nearest instead. The wave has room for the extra programs.
   return std::clamp<Index>(3, fewest, most) + 0.5 * tiles / target.multiprocessors;
 }
 
@@ -87,8 +87,7 @@ double column_major_cost(const Target& target, const runtime::Variant<Mv>& varia
 }  // namespace
 
 Plan<Mv> plan_vectors(const Target& target, const Product& product) {
-  constexpr Index kMinColumnsPerSplit =
-      16;  // below this, the second launch costs more than it saves
+  constexpr Index kMinColumnsPerSplit = 16;     // or the second launch costs more than it saves
   constexpr double kSplitMicroseconds = 0.002;  // what each split adds to the second launch
 
   const Mv::Args args = describe(product);

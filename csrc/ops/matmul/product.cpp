@@ -1,13 +1,13 @@
 #include "ops/matmul/product.h"
 
+#include "ops/split_sums.h"
 #include "runtime/launch.h"
 
 namespace gems::ops::matmul {
 
 runtime::Dims Product::out_dims() const {
-  return {runtime::Dim(columns, {0, 0, out.column_stride}),
-          runtime::Dim(rows, {0, 0, out.row_stride}),
-          runtime::Dim(batches, {0, 0, out.batch_stride})};
+  return {result_dim(columns, out.column_stride), result_dim(rows, out.row_stride),
+          result_dim(batches, out.batch_stride)};
 }
 
 double Product::bytes_per_term() const {

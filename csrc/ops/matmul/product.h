@@ -22,7 +22,7 @@ struct Product {
   Index element_bytes() const { return static_cast<Index>(c10::elementSize(dtype())); }
   Index results() const { return batches * rows * columns; }
 
-  // From a flat index of the result to its offset in `out`, which is the third stride.
+  // From a flat index of the result to its offset in `out`.
   runtime::Dims out_dims() const;
 
   // Of a and b, for each unit of K.

@@ -23,8 +23,9 @@ struct Load {
 double loading(const Load& load, Index element_bytes) {
   constexpr double kTmaByte = 0.012, kVectorByte = 0.02;
   constexpr double kShortScalar = 0.092, kWordScalar = 0.2;
-  constexpr double kCutShare = 0.33;     // more where runs start inside a line, and again a sector
-  constexpr double kShortShare = 0.34;   // more where they are shorter than a line
+  // Extra cost for rows that are not aligned to a cache line, and as much again if not to a sector.
+  constexpr double kCutShare = 0.33;
+  constexpr double kShortShare = 0.34;   // and for a tile whose rows are shorter than a line
   constexpr double kOutsideShare = 1.8;  // TMA is slower past a tensor's edges
   const auto elements = static_cast<double>(load.height * load.width);
   if (load.access == Access::kScalars) {

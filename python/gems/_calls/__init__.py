@@ -54,7 +54,7 @@ def _as_given(*tensors: Tensor) -> tuple[Any, ...]:
 
 class Call(NamedTuple):
     operator: Calls
-    operands: tuple[Operand, ...]
+    operands: tuple[Operand, ...]  # those that are data come first
     arrange: Callable[..., tuple[Any, ...]] = _as_given  # from their tensors to the arguments
     scalars: Mapping[str, complex] = {}  # keyword arguments
     roundings: int = 1  # to the result's dtype, on the way to each value; 0 where it is exact

@@ -37,12 +37,12 @@ class Source:
         return self.chance(probability)
 
     def size(self, most: int) -> int:
-        """Uniform in its logarithm, and now and then 0."""
+        """Uniform in its logarithm. With no variant, now and then 0 or one past a round number."""
         if not self.variant and self.chance(0.01):
             return 0
         count = round(math.exp(self.random.uniform(0, math.log(most))))
         multiple = min(self._multiple if self.chance(0.85) else 1, 1 << (count.bit_length() - 1))
-        return count // multiple * multiple
+        return count // multiple * multiple + (not self.variant and self.chance(0.1))
 
     def broadcast(self, shape: Shape) -> Shape:
         """One that broadcasts to it."""

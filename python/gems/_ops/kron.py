@@ -97,13 +97,15 @@ def _ways(a: Spec, b: Spec) -> Ways:
 
 
 @_rules.on_dtensors(ops._kron_backward)
-def _gradients_of_dtensors(op: Callable[..., Any], *args: Any, **alpha: complex) -> tuple[Any, ...]:
+def _gradients_of_dtensors(
+    op: Callable[..., Any], grad: Any, a: Any, b: Any, *sizes: Shape, **alpha: complex
+) -> tuple[Tensor | None, Tensor | None]:
     """Its arguments hold the factors' sizes, which a sharding rule could not make local."""
     from gems._dtensors import assemble, local, on_one_mesh, shards
 
-    mesh, tensors = on_one_mesh(args[:3])
-    (grad, *factors), sizes = tensors, args[3:]
-    ways = list(product_ways(sizes[0], sizes[1], mesh.size()))
+    mesh, tensors = on_one_mesh([grad, a, b])
+    a_sizes, b_sizes = sizes
+    ways = list(product_ways(a_sizes, b_sizes, mesh.size()))
 
     def choose(mesh_dim: int) -> tuple[Placing, ...]:
         """The way that leaves the gradient where it is, or failing that a factor."""
@@ -125,11 +127,11 @@ def _gradients_of_dtensors(op: Callable[..., Any], *args: Any, **alpha: complex)
 
     a_grad, b_grad = op(local_grad, *local_factors, *local_sizes, **alpha)
     # Where one factor is sharded, each rank has a term of the other's gradient.
-    a_placings = [a if b == WHOLE else SUMMANDS for _, a, b in chosen]
-    b_placings = [b if a == WHOLE else SUMMANDS for _, a, b in chosen]
+    a_placings = [of_a if of_b == WHOLE else SUMMANDS for _, of_a, of_b in chosen]
+    b_placings = [of_b if of_a == WHOLE else SUMMANDS for _, of_a, of_b in chosen]
     return (
-        None if factors[1] is None else assemble(a_grad, mesh, a_placings, sizes[0]),
-        None if factors[0] is None else assemble(b_grad, mesh, b_placings, sizes[1]),
+        None if b is None else assemble(a_grad, mesh, a_placings, a_sizes),
+        None if a is None else assemble(b_grad, mesh, b_placings, b_sizes),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -88,12 +88,21 @@ def _gradients_of_dtensors(
     ]
 
 
-def _steps(input: Shape, factors: Sequence[Shape]) -> list[tuple[int, int]]:
+def _hint(size: Any) -> int:
+    """The value that a symbolic size was traced with. It adds no guard."""
+    return int(size.node.hint or 1) if isinstance(size, torch.SymInt) else int(size)
+
+
+def _steps(input: Shape, factors: Sequence[Shape]) -> Iterator[tuple[int, int]]:
     """The chain's steps in order, as a number among the operands and a count of FLOPs."""
-    rows, columns = zip(*factors, strict=True)
+    heights, widths = ([*map(_hint, sizes)] for sizes in zip(*factors, strict=True))
     with torch._C._DisableTorchDispatch():
-        order, multiply_adds = ops._kron_linear_steps(math.prod(input[:-1]), rows, columns)
-    return [(1 + factor, 2 * count) for factor, count in zip(order, multiply_adds, strict=True)]
+        order = ops._kron_linear_order(heights, widths)
+    elements = math.prod(input)
+    for factor in order:
+        rows, columns = factors[factor]
+        yield 1 + factor, 2 * elements * rows
+        elements = elements // max(columns, 1) * rows
 
 
 @_rules.flops(ops.kron_linear)
@@ -113,23 +122,27 @@ def _gradient_flops(
     return total
 
 
-def _tile(variant: Variant) -> tuple[int, int, int]:
-    """The most that it holds of the first factor's sides, and of the second's rows and columns."""
+class _Room(NamedTuple):
+    """The largest factors that a tile holds."""
+
+    side: int  # of the first
+    rows: int  # of the second
+    columns: int
+
+
+def _room(variant: Variant) -> _Room:
     tile = variant.constants
-    if "BLOCK" in tile:
-        return tile["ROWS"], tile["BLOCK"], tile["BLOCK"]
-    return (
-        tile["ROWS"],
-        tile["BLOCK_OUT"] * tile["OUT_BLOCKS"],
-        tile["BLOCK_IN"] * tile["IN_BLOCKS"],
-    )
+    if variant.kernel == "kron_linear_backward":
+        return _Room(tile["ROWS"], tile["BLOCK"], tile["BLOCK"])
+    rows, columns = tile["BLOCK_OUT"] * tile["OUT_BLOCKS"], tile["BLOCK_IN"] * tile["IN_BLOCKS"]
+    return _Room(tile["ROWS"], rows, columns)
 
 
 def _draw_factors(source: Source, count: int) -> list[Shape]:
     if count != 2:
         most = 2 ** (2 + 12 // count)
         return [(source.size(most), source.size(most)) for _ in range(count)]
-    side, rows, columns = _tile(source.variant) if source.variant else (150, 400, 400)
+    side, rows, columns = _room(source.variant) if source.variant else (150, 400, 400)
     return [(source.size(side), source.size(side)), (source.size(rows), source.size(columns))]
 
 
@@ -152,7 +165,7 @@ def _layer(
 
 def _edge_layers(variant: Variant, large: bool, more_rows: int) -> Iterator[list[Operand]]:
     """Factors that fill the tile, then ones that end inside it and inside a group of tokens."""
-    side, rows, columns = _tile(variant)
+    side, rows, columns = _room(variant)
     less = 5 if variant.constants["VECTOR"] == 1 else 8
     yield _layer([2], [(side, side), (rows, columns)], variant.dtype)
     ragged = [(11, 19), (rows + more_rows - less, columns - less)]
@@ -209,8 +222,7 @@ class KronLinearCalls(Calls):
         return self.forward(layer, bias)
 
     def edges(self, variant: Variant, large: bool) -> Iterator[Call]:
-        _, slab, _ = _tile(variant)
-        for layer in _edge_layers(variant, large, more_rows=slab):
+        for layer in _edge_layers(variant, large, more_rows=_room(variant).rows):
             bias = layer[0].shape[-1:] if variant.constants["BIAS"] else None
             yield self.forward(layer, bias)._replace(programs_per_sm=1)
 
