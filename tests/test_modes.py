@@ -180,7 +180,7 @@ def test_the_functions_are_the_operators(name, must_launch):
     assert_close(out, want[0])
     torch.compiler.reset()
     assert_close(torch.compile(function, backend="eager", fullgraph=True)(*arguments), want[0])
-    assert getattr(gems, name).__doc__
+    assert "torch." in getattr(gems, name).__doc__
     assert pickle.loads(pickle.dumps(getattr(gems, name))) is getattr(gems, name)
 
 

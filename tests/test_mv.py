@@ -91,7 +91,7 @@ class TestMv(Contract):
 
     def test_a_long_row_is_split_across_programs(self, launches):
         self.check_values(self.inputs(shapes(1, 100_000), make=t.whole), assert_equal)
-        assert launches.kernels[-1] == "reduce_partials"
+        assert (launches.kernels[-1], launches.variants[-1].dtype) == ("reduce_partials", t.f32)
 
     @each("view", [t.transposed, t.padded, t.misaligned, t.sliced, t.conj, t.neg, t.neg_conj])
     def test_the_matrix_is_never_copied(self, view):

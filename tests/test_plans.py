@@ -67,6 +67,9 @@ def test_ten_times_the_size_takes_the_same_variants(a, b):
 
 
 SCALAR_ACCESSES = {"A_VECTOR": 1, "B_VECTOR": 1, "OUT_VECTOR": 1, "STRIDED": 0}
+SCALAR_STORES = {"A_VECTOR": 8, "B_VECTOR": 8, "OUT_VECTOR": 1}
+ANY_OPERANDS = {"A_VECTOR": 1, "B_VECTOR": 1, "STRIDED": 1, "B_TRANSPOSED": 0}
+COLUMNS_32_BY_64 = {"BY_ROWS": 0, "BLOCK_K": 32, "BLOCK_M": 64, "VECTOR": 8, "UNROLL": 2}
 
 
 def tile(m, n, k, **others):
@@ -83,12 +86,12 @@ def tile(m, n, k, **others):
         (t.f16, (16, 2360, 24, 2360), "n", "matmul_tma", {"TMA_STORE": 0}),
         (t.bf16, (3500, 112, 112, 208), "n", "matmul_tma", tile(128, 256, 64)),
         (t.bf16, (10, 5125, 30, 5125), "t", "matmul", {"BLOCK_K": 16, **SCALAR_ACCESSES}),
-        (t.bf16, (448, 1, 128, 512), "n", "mv", {"BY_ROWS": 0, "BLOCK_M": 64, "UNROLL": 2}),
-        (t.f16, (64, 197, 64, 197), "t", "matmul", {"A_VECTOR": 8, "B_VECTOR": 8, "OUT_VECTOR": 1}),
+        (t.bf16, (448, 1, 128, 512), "n", "mv", COLUMNS_32_BY_64),
+        (t.f16, (64, 197, 64, 197), "t", "matmul", {"BLOCK_M": 64, **SCALAR_STORES}),
         (t.bf16, (8, 1023, 1023, 1023), "n", "matmul", tile(128, 128, 64, **SCALAR_ACCESSES)),
         (t.bf16, (256, 1, 128, 1023), "t", "mv", {"BY_ROWS": 1}),
         (t.f32, (96, 1024, 64, 1024), "t", "matmul_strips", tile(64, 64, 64)),
-        (t.f32, (32, 1024, 3, 1024), "t", "matmul", {"BLOCK_K": 1}),
+        (t.f32, (32, 1024, 3, 1024), "t", "matmul", {"BLOCK_K": 1, **ANY_OPERANDS}),
         (t.f32, (8192, 3, 3, 3), "n", "matmul_tiny", {}),
         (t.f32, (8192, 9, 4, 1), "n", "matmul_tiny", {}),
     ],
@@ -98,7 +101,9 @@ def test_each_family_of_products_gets_its_shapes(dtype, sizes, b_layout, kernel,
     a, b = empty(batches, rows, size_k, dtype=dtype), empty(batches, size_k, columns, dtype=dtype)
     b = b.view(batches, columns, size_k).mT if b_layout == "t" else b
     (variant,) = planned("bmm", a, b)
-    assert variant.kernel == kernel and variant.index32
+    assert (variant.kernel, variant.dtype, variant.index32) == (kernel, dtype, True)
+    if kernel not in ("mv", "matmul_tiny"):
+        facts = {"A_TRANSPOSED": 0, "B_TRANSPOSED": int(b_layout == "t"), **facts}
     assert facts.items() <= variant.constants.items()
 
 
@@ -122,8 +127,12 @@ def test_tma_takes_a_matrix_too_large_for_32_bit_offsets(dtype, size_k):
 def test_a_transposed_factor_is_read_down_its_columns(dtype, shape, downward):
     """Where it is not, it keeps the plan of a contiguous one."""
     a, b = empty(*shape, dtype=dtype), empty(2, 2, dtype=dtype)
-    (variant,) = planned("kron", a.view(shape[::-1]).T, b)
-    assert variant.constants["DOWNWARD"] if downward else [variant] == planned("kron", a, b)
+    transposed = a.view(shape[::-1]).T
+    if downward:
+        (variant,) = planned("kron", transposed, b)
+        assert variant.constants["DOWNWARD"]
+    else:
+        assert gems.explain("kron", transposed, b) == gems.explain("kron", a, b)
 
 
 def test_a_factor_that_is_wider_than_the_others_gets_its_gradient_by_vectors():
@@ -180,7 +189,7 @@ def test_the_routes_of_gathers_backward(shape, dim, index_shape, expected):
     grad, index = empty(*index_shape), empty(*index_shape, dtype=t.i64)
     variants = planned("gather_backward", grad, empty(*shape), dim, index, False)
     assert [variant.kernel for variant in variants] == expected
-    assert all(variant.index32 for variant in variants if variant.kernel == "scatter")
+    assert all(x.index32 and x.constants["VECTOR"] == 1 for x in variants if x.kernel == "scatter")
 
 
 def test_a_column_major_matrix_gets_its_own_kernel():

@@ -105,11 +105,12 @@ def movable(symbol, calls):
 
 @each_variant(usually=one_of_each_twin(SYMBOLS))
 def test_at_the_least_alignment(symbol, calls, launches):
-    kernels = set()
+    after_a_forced_split = []
     for call in calls():
         call.run({})
-        kernels.update(launches.kernels)
-    assert "reduce_partials" in kernels or not VARIANTS[symbol].constants.get("SPLIT_K")
+        after_a_forced_split += launches.kernels[-1:] if call.call.programs_per_sm else []
+    if VARIANTS[symbol].constants.get("SPLIT_K"):
+        assert after_a_forced_split == ["reduce_partials"]
 
 
 @pytest.mark.spacious
