@@ -48,7 +48,8 @@ add_custom_command(
 # libgems.so: the product. It links neither Python nor CUDA.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
   csrc/control/*.cpp csrc/ops/*.cpp csrc/dispatch/*.cpp csrc/runtime/*.cpp)
-add_library(gems SHARED ${sources} ${generated_sources})
+include(cmake/profiles.cmake)
+add_library(gems SHARED ${sources} ${generated_sources} "${profiles_source}")
 configure_file(cmake/version.h.in include/gems/version.h @ONLY)
 target_include_directories(gems
   PUBLIC csrc/include "${PROJECT_BINARY_DIR}/include" PRIVATE csrc "${generated}")

@@ -63,7 +63,10 @@ def release() -> str:
 torch = None if "sdist" in sys.argv else find_torch()
 setup(
     version=f"{release()}+torch{torch.minor}" if torch else release(),
-    install_requires=[f"torch=={torch.minor}.*" if torch else f"torch>={OLDEST[0]}.{OLDEST[1]}"],
+    install_requires=[
+        f"torch=={torch.minor}.*" if torch else f"torch>={OLDEST[0]}.{OLDEST[1]}",
+        "tqdm",
+    ],
     ext_modules=[Extension("gems._C", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
 )

@@ -18,6 +18,7 @@ import gems
 from benchmarks import report, timing, workloads
 from benchmarks.report import Measurement
 from benchmarks.rows import Function, Row
+from gems._tuning.timer import DeviceTimer
 
 # Of the error's norm over the result's. PyTorch rounds each 16-bit product before it sums them.
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-12}
@@ -52,7 +53,7 @@ def fill_compile_cache(job: tuple[Row, bool, int]) -> None:
     torch.cuda.empty_cache()
 
 
-def measure(row: Row, backward: bool, timer: timing.DeviceTimer, compile: bool) -> Measurement:
+def measure(row: Row, backward: bool, timer: DeviceTimer, compile: bool) -> Measurement:
     """Where a contender has several forms, each of its figures is the best of theirs."""
     rotation = timing.Rotation(row, backward)
     forms = {"gems": [row.ours], "eager": row.rivals}
@@ -106,7 +107,7 @@ def main() -> None:
             forms = [(*job, rival) for job in listed for rival in range(len(job[0].rivals))]
             list(pool.map(fill_compile_cache, forms))
 
-    timer = timing.DeviceTimer()
+    timer = DeviceTimer()
     limits = report.Limits(round(timing.fill_rate(timer)), round(timing.matrix_rate(timer)))
     print(f"{torch.cuda.get_device_name()}: {limits}")
     print(report.HEADER)

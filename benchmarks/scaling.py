@@ -11,6 +11,7 @@ import torch
 
 from benchmarks import timing, workloads
 from benchmarks.rows import Row
+from gems._tuning.timer import DeviceTimer
 
 TIMES = 10
 
@@ -30,7 +31,7 @@ def enlarged(row: Row) -> Row:
     raise ValueError(f"{row} does not grow with its operands' first dimensions")
 
 
-def costs(row: Row, timer: timing.DeviceTimer) -> tuple[float, int]:
+def costs(row: Row, timer: DeviceTimer) -> tuple[float, int]:
     """Device time and peak memory, with the backward pass where the row has one."""
     torch.cuda.empty_cache()  # a capture cannot free what earlier rows left cached
     calls = timing.Rotation(row, row.backward).calls(row.ours, row.backward)
@@ -48,7 +49,7 @@ def main() -> None:
     print(f"On {torch.cuda.get_device_name()}, at {TIMES} times the size:")
     print(f"{'':48}{'time':>8}{'memory':>8}")
     for row in rows:
-        timer = timing.DeviceTimer(milliseconds=2)  # a new one gives back the last row's memory
+        timer = DeviceTimer(milliseconds=2)  # a new one gives back the last row's memory
         small, large = costs(row, timer), costs(enlarged(row), timer)
         print(f"{row!s:48}{large[0] / small[0]:8.1f}{large[1] / small[1]:8.1f}", flush=True)
 

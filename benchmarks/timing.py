@@ -1,4 +1,4 @@
-"""Device time, wall time and memory of a call."""
+"""A row's tensors for timing, and the wall time and memory of a call."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import TypeVar
 import torch
 
 from benchmarks.rows import Function, Row
+from gems._tuning.timer import DeviceTimer
 
 Call = Callable[[], object]
 Key = TypeVar("Key")
@@ -19,6 +20,7 @@ Key = TypeVar("Key")
 ROTATION_BYTES = 512 * 2**20  # over eight times the largest L2 cache among the supported GPUs
 MAX_INPUT_BYTES = 4 * 2**30  # for rows that read little of a large input
 MIN_CALLS, MAX_CALLS = 2, 128
+SLEEP_CYCLES = 3_000_000
 
 
 def with_gradients(
@@ -57,38 +59,23 @@ class Rotation:
         return [partial(with_gradients, function, x, self.wanted, grad) for x, grad in pairs]
 
 
-class DeviceTimer:
-    """Times replays of a CUDA graph of calls, which leaves the host out."""
+def single_call(call: Call) -> float:
+    """Microseconds of device time for one call, with whatever the last one left in L2.
 
-    def __init__(self, milliseconds: float = 20) -> None:
-        self._milliseconds = milliseconds
-        self._stream = torch.cuda.Stream()
-        self._pool = torch.cuda.graph_pool_handle()
-        self._graph: torch.cuda.CUDAGraph | None = None  # keeps the pool's memory for the next
+    Its launches are queued behind a sleep, which hides the host. The least of three.
+    """
 
-    def _replay(self, graph: torch.cuda.CUDAGraph, count: int) -> float:
+    def once() -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()  # keeps the GPU busy while the host queues the rest
+        torch.cuda._sleep(SLEEP_CYCLES)
         start.record()
-        for _ in range(count):
-            graph.replay()
+        call()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) / count
+        return 1000 * float(start.elapsed_time(end))
 
-    def __call__(self, calls: Sequence[Call]) -> float:
-        """Microseconds a call: the median of five batches."""
-        torch.cuda.synchronize()
-        with torch.cuda.stream(self._stream):
-            calls[0]()
-            graph = torch.cuda.CUDAGraph()
-            graph.capture_begin(self._pool)
-            results = [call() for call in calls]  # kept, so that outputs rotate as inputs do
-            graph.capture_end()
-            self._graph = graph
-            count = math.ceil(self._milliseconds / 5 / self._replay(graph, 1))
-            median = statistics.median(self._replay(graph, count) for _ in range(5))
-        return 1000 * median / len(results)
+    call()
+    return min(once() for _ in range(3))
 
 
 def wall_times(calls: Mapping[Key, Call], seconds: float = 0.05) -> dict[Key, float]:

@@ -6,6 +6,7 @@
 #include "gems/gems.h"
 #include "runtime/build_info.h"
 #include "runtime/plan.h"
+#include "runtime/profile.h"
 #include "runtime/trace.h"
 
 namespace gems::control {
@@ -13,6 +14,13 @@ namespace {
 
 const runtime::Gpu& gpu(int device_index) {
   return runtime::gpu(static_cast<c10::DeviceIndex>(device_index));
+}
+
+runtime::Target target(int device_index) {
+  const auto index = static_cast<c10::DeviceIndex>(device_index);
+  const auto found = runtime::find_target("gems", {index < 0 ? c10::kCPU : c10::kCUDA, index});
+  TORCH_CHECK(found, "gems: this build does not serve device ", device_index);
+  return *found;
 }
 
 int64_t occupancy(const std::string& symbol, int device_index) {
@@ -26,6 +34,9 @@ int64_t occupancy(const std::string& symbol, int device_index) {
 constexpr Table kTable{
     .set_hook = runtime::set_hook,
     .force = runtime::force,
+    .force_candidate = runtime::force_candidate,
+    .force_profile = runtime::force_profile,
+    .list_candidates = runtime::list_candidates,
     .rehearse = runtime::rehearse,
     .switches = dispatch::switch_names,
     .symbols = runtime::symbols,
@@ -33,6 +44,8 @@ constexpr Table kTable{
     .archs = [] { return kernels::built_archs().vec(); },
     .triton_version = kernels::triton_version,
     .occupancy = occupancy,
+    .profile = [](int index) { return target(index).profile->record(); },
+    .arch = [](int index) { return target(index).arch; },
     .why_unserved = [](int index) { return gpu(index).why_unserved; },
     .preload = [](int index) { preload({c10::kCUDA, static_cast<c10::DeviceIndex>(index)}); },
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/launch_record.h"
+#include "runtime/profile_record.h"
 
 namespace gems::control {
 
@@ -11,7 +12,10 @@ struct Table {
   void (*set_hook)(runtime::Hook hook, int multiprocessors, int arch, int shared_bytes, int warps,
                    int programs);
   void (*force)(const std::string& symbol, int programs_per_sm);
+  void (*force_candidate)(const std::string& label);
+  void (*force_profile)(const std::string& text, const runtime::Facts& gpu);
   // runtime/trace.h
+  runtime::Choices (*list_candidates)(const std::function<void()>& call);
   std::vector<runtime::Launch> (*rehearse)(const std::function<void()>& call);
   // dispatch/enable.h
   std::vector<std::string> (*switches)();
@@ -23,6 +27,10 @@ struct Table {
 
   // How many programs of a variant the plans expect one of the GPU's multiprocessors to hold.
   int64_t (*occupancy)(const std::string& symbol, int device_index);
+  // What prices the GPU's calls, and the architecture of its cubins. An index of -1 is the
+  // stand-in.
+  runtime::ProfileRecord (*profile)(int device_index);
+  int (*arch)(int device_index);
   // Empty if this build serves the GPU.
   std::string (*why_unserved)(int device_index);
   // gems::preload, without torch's types. An index of -1 is the current GPU.

@@ -5,7 +5,7 @@
 //     static void check(args...);   // throws where gems would
 //     static auto call(args...);    // through the dispatcher, if ATen's operator is composite
 //     static auto backend(args...); // otherwise gems' backend kernel: ATen has done the rest
-//     static const char* why_aten(target, args...);  // null, unless ATen is the faster
+//     static const char* why_aten(target, args...);  // null, unless ATen is priced lower
 //   };
 //
 // Whatever gems refuses goes to ATen, which may accept it, and otherwise raises its own error.
@@ -131,7 +131,7 @@ class Override<Form, kComposite, R(Args...)> {
       return unless(("ATen: " + error.msg()).c_str());
     }
     const auto target = runtime::find_target(name_, first.device());
-    return target && unless(Form::why_aten(*target, args...));
+    return target && unless(Form::why_aten(target->beside_aten(), args...));
   }
 
   static inline const char* name_;

@@ -40,7 +40,10 @@ struct Outer {
                                       : gems::outer(self, vec2);
   }
 
-  static constexpr auto why_aten = kron::why_aten;
+  static const char* why_aten(const runtime::Target& target, const at::Tensor& self,
+                              const at::Tensor& vec2) {
+    return kron::why_aten(target, {self.size(0), vec2.size(0)}, self, vec2, /*a_trailing=*/1);
+  }
 
   static dispatch::Tensors backward(const at::Tensor& grad, const at::Tensor& self,
                                     const at::Tensor& vec2, c10::SymIntArrayRef self_sizes,

@@ -3,8 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "runtime/arguments.h"
-#include "runtime/target.h"
+#include "runtime/candidate.h"
 
 namespace gems::ops {
 
@@ -23,20 +22,21 @@ class SplitSums {
   // From that sum and that split on. Laid out so that the second kernel's lanes read neighbours.
   runtime::Partials partials(Index sum = 0, Index split = 0) const;
 
-  // How many sums a program of the second kernel takes: the most that it can read in one step.
-  template <class Config>
-  Index block(const Config& config) const {
-    const bool fits = splits_ <= config.tile / config.large_block;
-    return has_a_program_each() ? 1 : fits ? config.large_block : config.small_block;
-  }
-
  private:
-  bool has_a_program_each() const;
-
   Index count_;
   Index splits_;
   at::Tensor scratch_;
 };
+
+// Adds to the first launch's Work its stores of `splits` terms for each of `count` sums.
+void add_partials(runtime::Work& work, runtime::Index count, runtime::Index splits,
+                  at::ScalarType result);
+
+// Adds to a candidate the scratch and the second launch, if any, for (count, splits) of each
+// result.
+void price_finish(const runtime::Target& target, runtime::Candidate& candidate,
+                  std::initializer_list<std::array<runtime::Index, 2>> results,
+                  at::ScalarType result);
 
 // A dimension of a result. Its stride is a Dim's third, where the kernels that split sums have it.
 inline runtime::Dim result_dim(runtime::Index size, runtime::Index stride) {

@@ -8,7 +8,11 @@
 
 namespace py = pybind11;
 namespace control = gems::control;
+using gems::runtime::CandidateRecord;
+using gems::runtime::Facts;
 using gems::runtime::Launch;
+using gems::runtime::ProfileRecord;
+using gems::runtime::StepRecord;
 
 PYBIND11_MODULE(_C, module) {
   const auto address = py::module_::import("gems._loader").attr("control").cast<intptr_t>();
@@ -18,6 +22,31 @@ PYBIND11_MODULE(_C, module) {
       .def_readonly("symbol", &Launch::symbol)
       .def_readonly("grid", &Launch::grid)
       .def_readonly("words", &Launch::words);
+  py::class_<StepRecord>(module, "Step")
+      .def_readonly("name", &StepRecord::name)
+      .def_readonly("work", &StepRecord::work);
+  py::class_<CandidateRecord>(module, "Candidate")
+      .def_readonly("label", &CandidateRecord::label)
+      .def_readonly("steps", &CandidateRecord::steps)
+      .def_readonly("microseconds", &CandidateRecord::microseconds)
+      .def_readonly("price", &CandidateRecord::price)
+      .def_readonly("scratch_bytes", &CandidateRecord::scratch_bytes);
+  py::class_<Facts>(module, "Facts")
+      .def(py::init<std::string, int, double, double, double>(), py::arg("name"), py::arg("arch"),
+           py::arg("megahertz"), py::arg("gigabytes_per_second"), py::arg("l2_bytes"))
+      .def_readonly("name", &Facts::name)
+      .def_readonly("arch", &Facts::arch)
+      .def_readonly("megahertz", &Facts::megahertz)
+      .def_readonly("gigabytes_per_second", &Facts::gigabytes_per_second)
+      .def_readonly("l2_bytes", &Facts::l2_bytes);
+  py::class_<ProfileRecord>(module, "Profile")
+      .def_readonly("gpu", &ProfileRecord::gpu)
+      .def_readonly("source", &ProfileRecord::source)
+      .def_readonly("measured", &ProfileRecord::measured)
+      .def_readonly("rates", &ProfileRecord::rates);
+  module.attr("TERMS") = gems::runtime::kTerms;
+  module.attr("ATEN_LABEL") = gems::runtime::kAtenLabel;
+
   module.def("enable", py::overload_cast<const std::vector<std::string>&>(&gems::enable),
              py::arg("only"));
   module.def("enabled", &gems::enabled);
@@ -26,6 +55,11 @@ PYBIND11_MODULE(_C, module) {
              py::arg("arch") = 0, py::arg("shared_bytes") = 0, py::arg("warps") = 64,
              py::arg("programs") = 32);
   module.def("force", table.force, py::arg("symbol") = "", py::arg("programs_per_sm") = 0);
+  module.def("force_candidate", table.force_candidate, py::arg("label") = "");
+  module.def("force_profile", table.force_profile, py::arg("text") = "", py::arg("gpu") = Facts{});
+  module.def("list_candidates", table.list_candidates, py::arg("call"));
+  module.def("profile", table.profile, py::arg("device_index"));
+  module.def("arch", table.arch, py::arg("device_index"));
   module.def("rehearse", table.rehearse, py::arg("call"));
   module.def("symbols", table.symbols, py::arg("arch") = 0);
   module.def("archs", table.archs);

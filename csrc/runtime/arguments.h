@@ -32,6 +32,8 @@ struct Pointer {
     return address == 0 || std::find(dtypes.begin(), dtypes.end(), dtype) != dtypes.end();
   }
 
+  double bytes() const { return static_cast<double>(span) * c10::elementSize(dtype); }
+
   // Null stays null.
   Pointer advanced(Index elements) const {
     return address ? Pointer{address + elements * c10::elementSize(dtype), span - elements, dtype}
@@ -54,6 +56,9 @@ struct Batch {
   Index matrix_span = 0;  // of one matrix
 
   bool column_major() const { return row_stride != 0 && row_stride < column_stride; }
+  bool interleaves_batches() const {
+    return batch_stride != 0 && batch_stride < std::max(row_stride, column_stride);
+  }
   Batch transposed() const { return {data, batch_stride, column_stride, row_stride, matrix_span}; }
 };
 
@@ -95,6 +100,11 @@ struct Dim {
   Dim(Index size, Strides strides)
       : size(size), reciprocal(((uint64_t{1} << 63) - 1) / size + 1), strides(strides) {}
 
+  // Whether a dimension outside this one, with these strides, can be merged into it.
+  bool is_continued_by(const Strides& outer) const {
+    return std::ranges::equal(strides, outer, {}, [&](Index stride) { return size * stride; });
+  }
+
   Index size = 0;
   uint64_t reciprocal = 0;  // ceil(2^63 / size), for the kernels to divide by
   Strides strides{};
@@ -102,5 +112,9 @@ struct Dim {
 
 // Innermost first. Entries past the rank stay zero.
 using Dims = std::array<Dim, 12>;
+
+inline size_t rank_of(const Dims& dims) {
+  return std::ranges::find(dims, 0, &Dim::size) - dims.begin();
+}
 
 }  // namespace gems::runtime

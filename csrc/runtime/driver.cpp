@@ -19,6 +19,7 @@ Driver open_driver() {
   Driver api{};
   find(library, "cuGetErrorString", api.get_error_string);
   find(library, "cuDeviceGet", api.get_device);
+  find(library, "cuDeviceGetName", api.get_device_name);
   find(library, "cuDeviceGetAttribute", api.get_device_attribute);
   find(library, "cuDevicePrimaryCtxRetain", api.retain_primary_context);
   find(library, "cuCtxSetCurrent", api.set_current_context);

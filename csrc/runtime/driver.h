@@ -10,6 +10,7 @@ namespace gems::runtime {
 struct Driver {
   decltype(&cuGetErrorString) get_error_string;
   decltype(&cuDeviceGet) get_device;
+  decltype(&cuDeviceGetName) get_device_name;
   decltype(&cuDeviceGetAttribute) get_device_attribute;
   decltype(&cuDevicePrimaryCtxRetain) retain_primary_context;
   decltype(&cuCtxSetCurrent) set_current_context;

@@ -4,14 +4,20 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 
 #include "runtime/build_info.h"
+#include "runtime/profile.h"
 
 namespace gems::runtime {
 namespace {
 
 std::atomic<const Program*> forced{nullptr};
 std::atomic<int> forced_per_sm{0};
+const std::string no_label;
+std::atomic<const std::string*> label{&no_label};
+std::atomic<const Profile*> profile{nullptr};
+std::atomic<Index> generation{0};
 
 std::atomic<bool> hooked{false};  // spares ordinary launches the lock
 std::mutex hook_mutex;
@@ -28,6 +34,14 @@ std::shared_ptr<Hook> current_hook() {
   return hook_slot();
 }
 
+const Profile* stand_in_profile(int arch) {
+  const auto h200 = [](int ptx) {
+    return &built_in_profile({"NVIDIA H200", ptx, 1980, 4814, 60 << 20});
+  };
+  static const Profile *hopper = h200(90), *others = h200(80);
+  return ptx_arch(arch) == 90 ? hopper : others;
+}
+
 }  // namespace
 
 void set_hook(Hook hook, int multiprocessors, int arch, int shared_bytes, int warps, int programs) {
@@ -41,9 +55,10 @@ void set_hook(Hook hook, int multiprocessors, int arch, int shared_bytes, int wa
   if (replacement && multiprocessors > 0) {
     constexpr int kRegisters = 64 << 10, kReserved = 1 << 10;  // on every GPU that gems serves
     const Capacity each{warps, programs, kRegisters, shared_bytes + kReserved, kReserved};
-    emulated = {c10::kCPU, arch, multiprocessors, shared_bytes, each};
+    emulated = {c10::kCPU, arch, multiprocessors, shared_bytes, each, stand_in_profile(arch)};
   }
   hook_slot().swap(replacement);
+  ++generation;
 }
 
 std::optional<Target> emulated_target() {
@@ -69,10 +84,29 @@ bool run_hook(const Target& target, c10::function_ref<Launch()> launch) {
 void force(const std::string& symbol, int programs_per_sm) {
   forced = symbol.empty() ? nullptr : &program_named(symbol);
   forced_per_sm = programs_per_sm;
+  ++generation;
 }
 
 const Program* forced_program() { return forced; }
 
 int forced_programs_per_sm() { return forced_per_sm; }
+
+void force_candidate(const std::string& wanted) {
+  static auto& labels = *new std::set<std::string>;  // another thread may still be reading one
+  const std::lock_guard lock(hook_mutex);
+  label = &*labels.insert(wanted).first;
+  ++generation;
+}
+
+const std::string& forced_label() { return *label; }
+
+void force_profile(const std::string& text, const Facts& gpu) {
+  profile = text.empty() ? nullptr : new Profile(text, gpu, "forced");
+  ++generation;
+}
+
+const Profile* forced_profile() { return profile; }
+
+Index hooks_generation() { return generation; }
 
 }  // namespace gems::runtime

@@ -1,4 +1,4 @@
-// A launch as data. It has none of torch's types, since the Python module reads it too.
+// Launches and candidates as data, with none of torch's types: the Python module reads them too.
 #pragma once
 
 #include <array>
@@ -6,6 +6,8 @@
 #include <functional>
 #include <string>
 #include <vector>
+
+#include "runtime/work.h"
 
 namespace gems::runtime {
 
@@ -17,5 +19,23 @@ struct Launch {
 };
 
 using Hook = std::function<void(const Launch&)>;
+
+struct StepRecord {
+  std::string name;  // in a profile
+  Terms work;
+};
+
+constexpr const char* kAtenLabel = "PyTorch";
+
+struct CandidateRecord {
+  std::string label;  // no other of the same choice has it
+  std::vector<StepRecord> steps;
+  double microseconds = 0;
+  double price = 0;  // what is compared: the time, with scratch's surcharge or PyTorch's margin
+  double scratch_bytes = 0;
+};
+
+// The candidates of each choice that a call makes, in order.
+using Choices = std::vector<std::vector<CandidateRecord>>;
 
 }  // namespace gems::runtime

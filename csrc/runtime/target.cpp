@@ -13,6 +13,7 @@
 #include "runtime/hooks.h"
 #include "runtime/kernel.h"
 #include "runtime/plan.h"
+#include "runtime/profile.h"
 #include "runtime/trace.h"
 
 namespace gems::runtime {
@@ -76,6 +77,14 @@ Gpu examine(c10::DeviceIndex index) {
             c10::str("its kernels need an NVIDIA driver for CUDA ", cubin->min_driver / 1000,
                      ", and this one is for CUDA ", api.version / 1000, "; update the driver")};
   }
+  std::array<char, 256> name{};
+  api.check(api.get_device_name(name.data(), name.size(), device), "query the GPU");
+  // Some integrated GPUs leave one of these at 0. Any finite rates give right answers.
+  const auto fact = [&](CUdevice_attribute which) { return std::max(attribute(which), 1) * 1.0; };
+  const double transfers_per_second = 2e3 * fact(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+  const Facts facts{name.data(), ptx_arch(arch), fact(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1e3,
+                    transfers_per_second * fact(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8e9,
+                    fact(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
   Target target{c10::Device(c10::kCUDA, index),
                 arch,
                 attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
@@ -84,7 +93,8 @@ Gpu examine(c10::DeviceIndex index) {
                  attribute(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR),
                  attribute(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR),
                  attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
-                 attribute(CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK)}};
+                 attribute(CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK)},
+                &profile_for(facts)};
   if (is_host) {  // plans as for the smallest GPU that runs these cubins, an 8.6
     target.shared_bytes = 99 << 10;
     target.capacity.shared_bytes = 100 << 10;
@@ -92,6 +102,13 @@ Gpu examine(c10::DeviceIndex index) {
     target.capacity.programs = 16;
   }
   return {target, {}};
+}
+
+std::optional<Target> with_forced_profile(std::optional<Target> target) {
+  if (const Profile* forced = forced_profile(); forced && target) {
+    target->profile = forced;
+  }
+  return target;
 }
 
 }  // namespace
@@ -114,7 +131,7 @@ std::optional<Target> find_target(const char* op, c10::Device device) {
     if (!emulated) {
       note_hand_over("ATen: the tensors are on the CPU");
     }
-    return emulated;
+    return with_forced_profile(emulated);
   }
   const Gpu& found = gpu(device.index());
   if (!found.target) {
@@ -123,7 +140,7 @@ std::optional<Target> find_target(const char* op, c10::Device device) {
     TORCH_WARN_ONCE(op, ": using PyTorch's own kernels on ", device, ": ", found.why_unserved);
     note_hand_over("ATen: " + found.why_unserved);
   }
-  return found.target;
+  return with_forced_profile(found.target);
 }
 
 }  // namespace gems::runtime

@@ -13,6 +13,8 @@ thread_local struct {
   std::vector<std::string>* journal = nullptr;
 } listeners;
 
+thread_local Choices* choices = nullptr;
+
 }  // namespace
 
 std::vector<Launch> rehearse(const std::function<void()>& call) {
@@ -21,6 +23,22 @@ std::vector<Launch> rehearse(const std::function<void()>& call) {
   const auto restore = c10::make_scope_exit([outer] { listeners.rehearsal = outer; });
   call();
   return launches;
+}
+
+Choices list_candidates(const std::function<void()>& call) {
+  Choices listed;
+  auto* outer = std::exchange(choices, &listed);
+  const auto restore = c10::make_scope_exit([outer] { choices = outer; });
+  rehearse(call);
+  return listed;
+}
+
+bool wants_candidates() { return choices != nullptr; }
+
+void note_candidates(const std::vector<CandidateRecord>& candidates) {
+  if (choices) {
+    choices->push_back(candidates);
+  }
 }
 
 bool keep_journal(std::vector<std::string>* steps) {

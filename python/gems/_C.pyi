@@ -7,6 +7,36 @@ class Launch:
     grid: list[int]
     words: list[int]
 
+class Step:
+    name: str
+    work: list[float]
+
+class Candidate:
+    label: str
+    steps: list[Step]
+    microseconds: float
+    price: float
+    scratch_bytes: float
+
+class Facts:
+    name: str
+    arch: int
+    megahertz: float
+    gigabytes_per_second: float
+    l2_bytes: float
+    def __init__(
+        self, name: str, arch: int, megahertz: float, gigabytes_per_second: float, l2_bytes: float
+    ) -> None: ...
+
+class Profile:
+    gpu: Facts
+    source: str
+    measured: bool
+    rates: dict[str, list[float]]
+
+TERMS: list[str]
+ATEN_LABEL: str
+
 def enable(only: list[str]) -> None: ...
 def enabled() -> list[str]: ...
 def switches() -> list[str]: ...
@@ -19,6 +49,11 @@ def set_hook(
     programs: int = 32,
 ) -> None: ...
 def force(symbol: str = "", programs_per_sm: int = 0) -> None: ...
+def force_candidate(label: str = "") -> None: ...
+def force_profile(text: str = "", gpu: Facts = ...) -> None: ...
+def list_candidates(call: Callable[[], object]) -> list[list[Candidate]]: ...
+def profile(device_index: int) -> Profile: ...
+def arch(device_index: int) -> int: ...
 def rehearse(call: Callable[[], object]) -> list[Launch]: ...
 def symbols(arch: int = 0) -> list[str]: ...
 def archs() -> list[int]: ...

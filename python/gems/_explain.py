@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -38,11 +39,10 @@ def _stand_in(out: torch.Tensor, in_place: bool = False) -> torch.Tensor:
     return copy.requires_grad_(out.requires_grad and (out.is_leaf or not in_place))
 
 
-def _rehearse(
+def _harmless(
     function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> list[str]:
-    from gems import _C  # kept out of `import gems`, which it would slow
-
+) -> Callable[[], object]:
+    """The call, with a stand-in for any argument that it would write."""
     kwargs = dict(kwargs)
     if isinstance(kwargs.get("out"), torch.Tensor):
         kwargs["out"] = _stand_in(kwargs["out"])
@@ -51,34 +51,63 @@ def _rehearse(
             args = (_stand_in(args[0], in_place=True), *args[1:])
         for key in kwargs.keys() & {"self", "input"}:
             kwargs[key] = _stand_in(kwargs[key], in_place=True)
-    steps = _C.rehearse(lambda: function(*args, **kwargs))
+    return lambda: function(*args, **kwargs)
+
+
+def _rehearse(call: Callable[[], object]) -> list[str]:
+    from gems import _C  # kept out of `import gems`, which it would slow
+
+    steps = _C.rehearse(call)
     return [f"{x.symbol}, grid {x.grid[0]} x {x.grid[1]}" if x.grid[0] else x.symbol for x in steps]
 
 
-def explain(op: str | Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+def _prices(call: Callable[[], object], runners_up: int) -> Iterator[str]:
+    from gems import _C
+
+    # A routed call chooses twice from one list: beside PyTorch, and then among gems' own.
+    for _, (candidates, *_) in itertools.groupby(
+        _C.list_candidates(call), lambda xs: [x.label for x in xs]
+    ):
+        ours = sorted((x for x in candidates if x.label != _C.ATEN_LABEL), key=lambda x: x.price)
+        yield "priced in microseconds:"
+        for x in ours[: 1 + runners_up]:
+            scratch = f", with {x.scratch_bytes / 2**20:.3g} MiB of scratch" * (x.scratch_bytes > 0)
+            yield f"{x.price:10.1f}  {x.label}{scratch}"
+        for x in candidates:
+            if x.label == _C.ATEN_LABEL:
+                yield f"{x.price:10.1f}  PyTorch's own kernels, less the margin"
+
+
+def explain(op: str | Callable[..., Any], /, *args: Any, runners_up: int = 0, **kwargs: Any) -> str:
     """Names the kernel variants that `op(*args, **kwargs)` would launch, one on each line.
 
     `op` is an operator such as `gems.bmm` or `torch.ops.gems.bmm`, or its name. Given `torch.bmm`
-    or the like, it says what `gems.enable()` now does with the call.
+    or the like, it says what `gems.enable()` now does with the call. With `runners_up`, it adds
+    the prices of the chosen candidate, of that many others, and of PyTorch's.
 
     No gems kernel runs and no argument is changed; bad arguments raise as in the call itself. The
     text is for people to read, and may change between releases.
     """
     name, is_torchs = _find(op)
+    if not isinstance(runners_up, int) or runners_up < 0:
+        raise ValueError(f"gems.explain: expected a count of runners_up, got {runners_up!r}")
     if kwargs.get("out") is None:
         kwargs.pop("out", None)
     switch = name.removesuffix("_backward").removesuffix("_")
     is_routed = switch in _enable.enabled()
     is_named = isinstance(op, (str, torch._ops.OpOverload))
     function: Any = getattr(torch.ops.gems, name) if is_named else op
-    lines = _rehearse(function, args, kwargs)
+    lines = _rehearse(_harmless(function, args, kwargs))
     if is_torchs and not is_routed:
         return f"ATen: gems.enable() is off for {switch}"
     if is_routed and not is_torchs and lines and lines[0].startswith("gems_"):
         theirs = getattr(torch.ops.aten, name)
-        routed = _rehearse(theirs, args, {_SCHEMA_NAMES.get(k, k): v for k, v in kwargs.items()})
+        named = {_SCHEMA_NAMES.get(key, key): value for key, value in kwargs.items()}
+        routed = _rehearse(_harmless(theirs, args, named))
         if routed and routed[0].startswith("ATen"):
             lines.append(f"under gems.enable(), torch's {name} stays with {routed[0]}")
+    if runners_up:
+        lines += _prices(_harmless(function, args, kwargs), runners_up)
     if lines:
         return "\n".join(lines)
     device = next(x.device for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor))

@@ -31,18 +31,23 @@ class Variant:
 
     @property
     def dtype(self) -> torch.dtype:
-        """Of its result, which is that of the first tensor that it declares."""
-        return next(iter(self.dtypes.values()))
+        """Of its call's result: that of its first tensor, unless it sees only an index."""
+        name, first = next(iter(self.dtypes.items()))
+        return torch.float32 if name == "index" else first
 
-    @contextlib.contextmanager
-    def precision(self) -> Iterator[None]:
+    def precision(self) -> contextlib.AbstractContextManager[None]:
         """Sets PyTorch's precision for fp32 products to the one under which plans may take it."""
-        settings = torch.backends.cuda.matmul
-        before, settings.fp32_precision = settings.fp32_precision, "tf32" if self.tf32 else "ieee"
-        try:
-            yield
-        finally:
-            settings.fp32_precision = before
+        return fp32_precision(self.tf32)
+
+
+@contextlib.contextmanager
+def fp32_precision(tf32: bool) -> Iterator[None]:
+    settings = torch.backends.cuda.matmul
+    before, settings.fp32_precision = settings.fp32_precision, "tf32" if tf32 else "ieee"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
 
 
 @functools.cache

@@ -1,10 +1,12 @@
 // Enough of libcuda to describe a GPU that the test makes up. It can launch nothing.
+#include <cstring>
 #include <map>
 
 extern "C" {
 
 int capability = 0;
 int version = 13000;
+char name[64] = "Made-up GPU";
 // Of one multiprocessor.
 int threads = 2048;
 int blocks = 32;
@@ -23,11 +25,20 @@ int cuDeviceGet(int* device, int index) {
   return 0;
 }
 
+int cuDeviceGetName(char* text, int, int) {
+  std::strcpy(text, name);
+  return 0;
+}
+
 int cuDeviceGetAttribute(int* value, int which, int) {
   const std::map<int, int> attributes = {
       {75, capability / 10},      // COMPUTE_CAPABILITY_MAJOR
       {76, capability % 10},      // COMPUTE_CAPABILITY_MINOR
       {16, 108},                  // MULTIPROCESSOR_COUNT
+      {13, 990'000},              // CLOCK_RATE
+      {36, 3'201'000},            // MEMORY_CLOCK_RATE
+      {37, 1504},                 // GLOBAL_MEMORY_BUS_WIDTH
+      {38, 40 << 20},             // L2_CACHE_SIZE
       {39, threads},              // MAX_THREADS_PER_MULTIPROCESSOR
       {106, blocks},              // MAX_BLOCKS_PER_MULTIPROCESSOR
       {82, registers},            // MAX_REGISTERS_PER_MULTIPROCESSOR

@@ -12,14 +12,6 @@ from support.compare import assert_equal
 from support.variants import check_assumptions, leaves_of
 
 
-def expected(call, inputs, dtype):
-    """In the widest dtypes, and rounded once."""
-    wide = (
-        x.to(torch.promote_types(x.dtype, t.f64)) if x.dtype in t.INEXACT else x for x in inputs
-    )
-    return tree_map(lambda x: x.to(dtype), call.reference(*wide))
-
-
 class PlacedCall:
     """Its operands are numbered, with `out` last. `moved` maps some numbers to placed tensors, and
     the others lie where `home` puts them.
@@ -29,7 +21,7 @@ class PlacedCall:
         self.variant, self.call, self.launches, self.home = variant, call, launches, home
         self.symbol, self.has_out = variant.symbol, call.operator.has_out
         self.operands = [operand.make(t.DEVICE) for operand in call.operands]
-        self.want = expected(call, self.operands, variant.dtype)
+        self.want = call.expected(self.operands, variant.dtype)
         if self.has_out:
             self.operands.append(t.junk(*self.want.shape, dtype=self.want.dtype))
         self.at_home = [*map(home, self.operands)]

@@ -99,7 +99,6 @@ def _variant(
 
 
 def _variants() -> Iterator[Variant]:
-    """Of equal costs the plan takes the first, so lower ranks, which divide less, come first."""
     for element, index in itertools.product(BITS, (I32, I64)):
         variant = partial(_variant, element, index)
         yield variant(each=4, warps=8, rank=2, archs=HOPPER)
@@ -110,6 +109,7 @@ def _variants() -> Iterator[Variant]:
             yield variant(each=2, warps=4, rank=3, archs=HOPPER, vector=2)
             # Programs as long as a line of the source, which then stays in the L1 cache.
             yield variant(each=4, warps=16, rank=2, archs=HOPPER, vector=2)
+        yield variant(each=4, warps=4, rank=6)
         yield variant(each=2, warps=4, rank=MAX_DIMS)
 
 

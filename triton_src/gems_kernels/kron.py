@@ -5,6 +5,7 @@ A variant with ADDS forms beta * addend + alpha * product. The others never read
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import triton
 import triton.language as tl
 
 from aot.declaration import Kernel, Variant
-from aot.dtypes import ALL, BF16, C64, COMMON, F16, F32, F64, VECTOR_BYTES, DType
+from aot.dtypes import ALL, BF16, C64, C128, COMMON, F16, F32, F64, INEXACT, VECTOR_BYTES, DType
 from aot.parameters import MAX_DIMS, Dims, Index, Pointer, Scalar
 from gems_kernels.common import elements, indexing, stream
 from gems_kernels.common.tiles import WARP_SIZE, Tile
@@ -249,6 +250,8 @@ def _tiled_variants() -> Iterator[Variant]:
         yield _tiled(operands, plain, rank=4)
     for operands in MIXED:
         yield _tiled(operands, Tile(32, 16, warps=4))
+    for operands, adds in itertools.product(_same(F64, C64, C128), (False, True)):
+        yield _tiled(operands, Tile(2, 512, warps=4, vectors=False), adds=adds)
     for operands in _same(*COMMON) + MERGED:
         tiles = Tile(8, 32, warps=4), Tile(8, 128, warps=8), few_x, odd
         yield from (_tiled(operands, tile, adds=True) for tile in tiles)
@@ -280,6 +283,24 @@ def _flat(
     )
 
 
+def _flat_of_any_rank(operands: Operands, dense: bool, adds: bool) -> Variant:
+    """With few ROWS, since the outermost of many dimensions is short. Only `dense` has vectors."""
+    vector, warps = operands.out.vector if dense else 1, 4
+    block, rows = WARP_SIZE * warps * max(vector, 2), 2 if dense else 4
+    forms = {"BATCHES": False, "DOWNWARD": False, "ADDS": adds, "COMPLEX": operands.out.is_complex}
+    return Variant(
+        _variant_name(operands, f"rank{MAX_DIMS}" if dense else "strided", "add" * adds),
+        _dtypes(operands),
+        {"BLOCK": block, "ROWS": rows, "VECTOR": vector} | forms,
+        warps,
+        ranks={"dims": MAX_DIMS},
+        multiples=dict.fromkeys(("out", "addend"), vector * operands.out.size)
+        | dict.fromkeys(("period", "out_step"), vector),
+        equal={"dense": 1, "y_step": 0} if dense else {"y_step": 0},
+        index32=True,
+    )
+
+
 def _general(operands: Operands) -> Variant:
     forms = {"BATCHES": True, "DOWNWARD": False, "ADDS": False, "COMPLEX": operands.out.is_complex}
     return Variant(
@@ -294,8 +315,10 @@ def _general(operands: Operands) -> Variant:
 def _flat_variants() -> Iterator[Variant]:
     yield from map(_flat, _same(*ALL))
     yield from (_flat(operands, batches=True) for operands in _same(*COMMON, F64, C64))
-    yield from (_flat(operands, adds=True) for operands in _same(*COMMON) + MERGED)
+    yield from (_flat(operands, adds=True) for operands in _same(*ALL) + MERGED)
     yield from (_flat(operands, downward=True) for operands in _same(*COMMON, F64, C64))
+    yield from (_flat_of_any_rank(each, dense=True, adds=False) for each in _same(*INEXACT))
+    yield from (_flat_of_any_rank(each, dense=False, adds=True) for each in _same(*ALL) + MERGED)
     yield from map(_general, _same(*ALL) + MIXED)
 
 

@@ -232,7 +232,7 @@ def _16_bit(dtype: DType) -> Iterator[Variant]:
         )
         yield variant(ALIGNED, Blocks(32, 32, 64, 2, stages=2, registers=96))
         yield variant(EVEN_OPERANDS, Blocks(128, 128, 64, 8, stages=3))
-        yield variant(EVEN_OPERANDS, Blocks(64, 64, 64, 4, stages=3, registers=128))
+        yield variant(EVEN_OPERANDS, Blocks(64, 64, 64, 4, stages=3, registers=128), split_k=True)
         yield variant(EVEN_ROWS, Blocks(128, 128, 32, 8, stages=2, registers=128))
         if layout == "tn":  # otherwise its runs along K are too short
             yield variant(ODD_ROWS, Blocks(128, 256, 32, 8, stages=1), prefetch=True)
@@ -242,6 +242,7 @@ def _16_bit(dtype: DType) -> Iterator[Variant]:
         )
         yield variant(ODD_ROWS, Blocks(64, 128, 16, 4, stages=1), prefetch=True)
         yield variant(ODD_ROWS, Blocks(32, 32, 32, 2, stages=1))
+        yield variant(ODD_ROWS, Blocks(16, 16, 32, 1, stages=1), split_k=True, prefetch=True)
     # With a K-major b: few rows and columns, and a short K with odd rows.
     for layout in ("nt", "tt"):
         yield _variant(dtype, layout, ALIGNED, Blocks(16, 16, 64, 1, stages=2))
@@ -270,22 +271,24 @@ def _fp32() -> Iterator[Variant]:
         yield variant(ALIGNED, Blocks(64, 64, 32, 4, stages=3, registers=128), archs, split_k=True)
         yield variant(ALIGNED, Blocks(16, 16, 16, 1, stages=2, registers=64))
         yield variant(ODD_ROWS, Blocks(128, 128, 16, 8, stages=1), prefetch=True)
-        yield variant(ODD_ROWS, Blocks(128, 64, 32, 8, stages=1), prefetch=True)
+        yield variant(ODD_ROWS, Blocks(128, 64, 32, 8, stages=1), split_k=True, prefetch=True)
         yield variant(ODD_ROWS, Blocks(64, 64, 32, 4, stages=1), split_k=True, prefetch=True)
         yield variant(ODD_ROWS, Blocks(32, 32, 64, 4, stages=1), split_k=True, prefetch=True)
         yield variant(ODD_ROWS, Blocks(32, 32, 32, 2, stages=1), EVERY_GPU, split_k=True)
-        yield variant(ODD_ROWS, Blocks(16, 16, 16, 1, stages=1))
+        yield variant(ODD_ROWS, Blocks(16, 16, 16, 1, stages=1), split_k=True)
     yield _variant(F32, "nt", ODD_OUT, Blocks(64, 64, 32, 4, stages=2, registers=128))
     yield _variant(F32, "nt", ODD_OUT, Blocks(32, 32, 32, 2, stages=3, registers=128))
     # With few rows, BF16x6 loses more converting b than it saves, unless b is K-major.
-    yield _variant(F32, "nt", ALIGNED, Blocks(16, 128, 32, 4, stages=3))
-    yield _variant(F32, "nn", ALIGNED, Blocks(16, 128, 32, 4, stages=3), fma=True)
+    yield _variant(F32, "nt", ALIGNED, Blocks(16, 128, 32, 4, stages=3), split_k=True)
+    yield _variant(F32, "nn", ALIGNED, Blocks(16, 128, 32, 4, stages=3), split_k=True, fma=True)
     for layout in ("nn", "tn"):
-        yield _variant(F32, layout, ODD_A, Blocks(32, 128, 16, 4, stages=2), fma=True)
-        yield _variant(F32, layout, ODD_ROWS, Blocks(32, 128, 16, 4, stages=3), fma=True)
+        yield _variant(F32, layout, ODD_A, Blocks(32, 128, 16, 4, stages=2), split_k=True, fma=True)
+        yield _variant(
+            F32, layout, ODD_ROWS, Blocks(32, 128, 16, 4, stages=3), split_k=True, fma=True
+        )
         yield _variant(F32, layout, ALIGNED, Blocks(32, 32, 32, 2, stages=3, registers=128))
     yield _variant(F32, "tn", ALIGNED, Blocks(32, 64, 16, 2, stages=3), fma=True)
-    yield _variant(F32, "tn", ALIGNED, Blocks(128, 32, 16, 4, stages=3), fma=True)
+    yield _variant(F32, "tn", ALIGNED, Blocks(128, 32, 16, 4, stages=3), split_k=True, fma=True)
     # kron_linear's chain: a small matrix applied to many.
     yield _variant(F32, "nn", STRIDED_A, Blocks(16, 128, 16, 2, stages=1), fma=True)
     # Small results with a long K.
@@ -302,6 +305,7 @@ def _variants() -> Iterator[Variant]:
         yield _variant(dtype, "nn", STRIDED_OPERANDS, Blocks(16, 256, 1, 4, stages=1), EVERY_GPU)
         rows, warps = (8, 2) if dtype == F32 else (32, 4)
         yield _variant(dtype, "nn", STRIDED_OPERANDS_ODD_OUT, Blocks(rows, 128, 1, warps, stages=1))
+        yield _variant(dtype, "nn", STRIDED_OPERANDS_ODD_OUT, Blocks(32, 32, 1, 1, stages=1))
         yield _variant(
             dtype, "nn", GENERAL, Blocks(64, 64, 32, 4, stages=1), EVERY_GPU, split_k=True
         )

@@ -8,12 +8,7 @@ import triton.language as tl
 from aot.declaration import Kernel, Variant
 from aot.dtypes import INEXACT, DType
 from aot.parameters import Batch, Dims, Index, Scalar
-from gems_kernels.common import elements, indexing, stream
-
-
-@triton.jit
-def _offsets(source: Batch, batch: tl.tensor, row: tl.tensor, column: tl.tensor) -> tl.tensor:
-    return batch * source.batch_stride + (row * source.row_stride + column * source.column_stride)
+from gems_kernels.common import elements, indexing, products, stream
 
 
 @triton.jit
@@ -43,20 +38,21 @@ def matmul_tiny(
     inside = i < count
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     wanted = inside & elements.present(bias.data)
-    addend = elements.load(bias.data, _offsets(bias, batch, m, n), wanted, COMPLEX)
+    addend = elements.load(bias.data, products.offsets(bias, batch, m, n), wanted, COMPLEX)
 
     sums = elements.zeros((BLOCK,), out.data, COMPLEX)
     for step in range(tl.cdiv(size_k, UNROLL)):
         for turn in tl.static_range(UNROLL):
             k = step * UNROLL + turn
-            left = elements.load(a.data, _offsets(a, batch, m, k), inside & (k < size_k), COMPLEX)
-            right = elements.load(b.data, _offsets(b, batch, k, n), inside & (k < size_k), COMPLEX)
+            used = inside & (k < size_k)
+            left = elements.load(a.data, products.offsets(a, batch, m, k), used, COMPLEX)
+            right = elements.load(b.data, products.offsets(b, batch, k, n), used, COMPLEX)
             left = elements.conjugate_if(conjugate_a != 0, left)
             right = elements.conjugate_if(conjugate_b != 0, right)
             sums = elements.add(sums, elements.multiply(left, right))
 
     result = elements.add(elements.scale(sums, alpha), elements.scale(addend, beta))
-    elements.store(out.data, _offsets(out, batch, m, n), result, inside)
+    elements.store(out.data, products.offsets(out, batch, m, n), result, inside)
 
 
 def _variant(dtype: DType, index32: bool) -> Variant:

@@ -136,7 +136,7 @@ def _scalar(lines: int, run: int, warps: int) -> Tile:
 
 # The vector must be loaded in the tile's own register layout, or the tile goes through shared
 # memory on every step. Triton does so where a step's columns are fewer than the threads, or fill
-# every thread's access; the tiles below keep to that. Of equal costs, the plan takes the first.
+# every thread's access; the tiles below keep to that.
 
 
 def _row_major(dtype: DType) -> Iterator[Variant]:

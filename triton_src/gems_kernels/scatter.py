@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from aot.declaration import Kernel, Variant
-from aot.dtypes import COMMON, FLOATS, I32, I64, INEXACT, VECTOR_BYTES, DType
+from aot.dtypes import C128, COMMON, FLOATS, I32, I64, INEXACT, VECTOR_BYTES, DType
 from aot.parameters import MAX_DIMS, Dims, Index, Pointer
 from gems_kernels.common import elements, indexing, lookup, stream
 from gems_kernels.common.tiles import WARP_SIZE
@@ -65,6 +65,9 @@ def scatter(
     dims: Dims,
     size: Index,
     stride: Index,
+    start: Index,
+    window: Index,
+    streams: Index,
     THREADS: tl.constexpr,
     UNROLL: tl.constexpr,
     VECTOR: tl.constexpr,
@@ -83,8 +86,12 @@ def scatter(
     store   out, grad     out = grad, where no two indices can collide
 
     Strides are (grad, index, sums or out), and the last also has `size` and `stride` along the
-    gathered dimension.
+    gathered dimension. Only the `window` elements from offset `start` on are visited, and `sums`
+    and `out` point to the first of those. Programs that run together work in `streams` places far
+    apart, so that fewer of their additions collide.
     """
+    program = tl.program_id(0).to(count.dtype)
+    program = program % streams * (tl.num_programs(0) // streams) + program // streams
     RUN: tl.constexpr = 0 if VECTOR == 1 else VECTOR
     lanes = tl.arange(0, VECTOR)[None, :]
     has_grad, has_out = elements.present(grad), elements.present(out)
@@ -92,10 +99,7 @@ def scatter(
     picks: tl.tuple = ()
     values: tl.tuple = ()
     for turn in tl.static_range(UNROLL):
-        i = (
-            indexing.block(tl.program_id(0).to(count.dtype) * UNROLL + turn, THREADS, count)
-            * VECTOR
-        )
+        i = indexing.block(program * UNROLL + turn, THREADS, count) * VECTOR
         grad_offsets, index_offsets, offsets = indexing.locate(i, dims)
         wanted = (i < count)[:, None] & has_grad
         values += (elements.load(grad, grad_offsets[:, None] + lanes, wanted, COMPLEX, RUN),)
@@ -106,8 +110,9 @@ def scatter(
     for turn in tl.static_range(UNROLL):
         pick, offsets, inside = picks[turn]
         position, valid, invalid = lookup.check(pick, size, inside)
+        target = offsets + position * stride - start
         # A negative target is skipped. It too must be aligned, as RUN promises for every element.
-        targets += (tl.where(valid, offsets + position * stride, -VECTOR)[:, None],)
+        targets += (tl.where(valid & (target < window), target, -VECTOR)[:, None],)
         out_of_range |= invalid
 
     if has_out:
@@ -145,7 +150,7 @@ def _variant(dtype: DType, index: DType, unroll: int, rank: int, vector: int = 1
     multiples, equal = indexing.run_hints("dims", (0, 2), rank, vector)
     if vector > 1:
         equal["dims[0].strides[1]"] = 0
-        multiples |= {"stride": vector, "sums": vector * dtype.accumulator.size}
+        multiples |= {"stride": vector, "start": vector, "sums": vector * dtype.accumulator.size}
         multiples |= dict.fromkeys(("out", "grad"), vector * dtype.size)
     label = "general" if rank == MAX_DIMS else "rows" if vector > 1 else "elements"
     return Variant(
@@ -165,6 +170,7 @@ def _variants() -> Iterator[Variant]:
     for dtype, index in itertools.product(INEXACT, (I32, I64)):
         if dtype in COMMON:
             yield _variant(dtype, index, unroll=4, rank=4, vector=dtype.accumulator.vector)
+        if dtype != C128:
             yield _variant(dtype, index, unroll=4, rank=4)
         yield _variant(dtype, index, unroll=2, rank=MAX_DIMS)
 

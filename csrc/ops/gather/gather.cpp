@@ -12,7 +12,8 @@
 #include "gems/gems.h"
 #include "ops/gather/layout.h"
 #include "ops/gather/plan_gather.h"
-#include "ops/gather/plan_scatter.h"
+#include "ops/gather/plan_gradient.h"
+#include "ops/pack.h"
 #include "runtime/trace.h"
 
 namespace gems::ops::gather {
@@ -77,6 +78,11 @@ struct Gather {
     apply_view(out, self);
   }
 
+  static const char* why_aten(const runtime::Target& target, const Tensor& self, int64_t dim,
+                              const Tensor& index, bool) {
+    return index.numel() > 0 ? why_atens_gather(target, self, wrapped(dim, self), index) : nullptr;
+  }
+
   static Tensor on_aten(const Tensor& self, int64_t dim, const Tensor& index, bool) {
     // ATen's CPU kernel lacks float8 and the wider unsigned integers.
     if (self.element_size() <= 8 && !self.is_conj() && !self.is_neg()) {
@@ -133,13 +139,13 @@ struct GatherBackward {
                                                            : nullptr;
   }
 
-  static const char* why_aten(const runtime::Target&, const Tensor& grad, const Tensor& self,
+  static const char* why_aten(const runtime::Target& target, const Tensor& grad, const Tensor& self,
                               int64_t dim, const Tensor& index, bool sparse_grad) {
     if (const char* account = why_atens_sums(sparse_grad)) {
       return account;
     }
-    return outgrows_the_cache(grad, self, wrapped(dim, self), index)
-               ? "ATen: it needs no fp32 copy of this large 16-bit gradient"
+    return index.numel() > 0
+               ? why_atens_scatter(target, self.sizes(), grad, wrapped(dim, self), index)
                : nullptr;
   }
 
@@ -177,7 +183,7 @@ struct GatherBackward {
     }
     const Tensor picks = index.resolve_neg();
     if (const char* account = why_atens_sums(sparse_grad)) {
-      check_indices(target, picks, size_along(self, dim));
+      check_indices(target, picks, size_along(self.sizes(), wrapped(dim, self)));
       return runtime::note_hand_over(account) ? grad.new_empty({}).expand(self.sizes())
                                               : atens_sums(grad, self, dim, picks, sparse_grad);
     }

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/launch.h"
-
 namespace gems::ops::gather {
 namespace {
 
@@ -18,18 +16,38 @@ bool continues(const Axis& inner, const Axis& outer) {
                     [&](Index step, Index next) { return next == inner.size * step; });
 }
 
+Axis remove_shortest(Layout& layout) {
+  const auto shortest = std::ranges::min_element(layout.axes, {}, &Axis::size);
+  const Axis removed = *shortest;
+  layout.axes.erase(shortest);
+  return removed;
+}
+
+// Calls `visit` with each axis, and how much of it the first `elements` cover.
+template <class Visit>
+void for_leading(const Layout& layout, double elements, Visit visit) {
+  for (const Axis& axis : layout.axes) {
+    visit(axis, std::clamp<double>(elements, 1, axis.size));
+    elements /= axis.size;
+  }
+}
+
+// An empty source has no dtype.
+Index element_bytes(const Layout& layout, Role role) {
+  return c10::elementSize(layout.tensors[layout.tensors[role].address ? role : kValues].dtype);
+}
+
 }  // namespace
 
-Layout::Layout(const at::Tensor& values, const at::Tensor& index, const at::Tensor& source,
-               int64_t dim, bool whole)
-    : tensors{runtime::pointer_to(values), runtime::pointer_to(index), runtime::pointer_to(source)},
-      size(size_along(source, dim)),
+Layout::Layout(const View& values, const View& index, const View& source, int64_t dim, bool whole)
+    : tensors{values.data, index.data, source.data},
+      size(size_along(source.sizes, dim)),
       stride(stride_along(source, dim)) {
   decltype(axes) sorted;
   for (int64_t d = index.dim() - 1; d >= 0; --d) {
-    if (index.size(d) > 1 && (whole || d != dim)) {
-      const Axis axis{index.size(d),
-                      {values.stride(d), index.stride(d), d == dim ? 0 : source.stride(d)}};
+    if (index.sizes[d] > 1 && (whole || d != dim)) {
+      const Axis axis{index.sizes[d],
+                      {values.strides[d], index.strides[d], d == dim ? 0 : source.strides[d]}};
       sorted.insert(std::upper_bound(sorted.begin(), sorted.end(), axis, is_inside), axis);
     }
   }
@@ -63,17 +81,65 @@ void Layout::for_each_piece(c10::function_ref<void(const Layout&)> visit) const 
     return visit(*this);
   }
   Layout piece = *this;
-  const auto shortest =
-      std::min_element(piece.axes.begin(), piece.axes.end(),
-                       [](const Axis& x, const Axis& y) { return x.size < y.size; });
-  const Axis cut = *shortest;
-  piece.axes.erase(shortest);
+  const Axis cut = remove_shortest(piece);
   for (Index step = 0; step < cut.size; ++step) {
     piece.for_each_piece(visit);
     for (const Role role : {kValues, kIndex, kSource}) {
       piece.tensors[role] = piece.tensors[role].advanced(cut.strides[role]);
     }
   }
+}
+
+Layout Layout::first_piece() const {
+  Layout piece = *this;
+  while (!piece.fits_kernels()) {
+    remove_shortest(piece);
+  }
+  return piece;
+}
+
+runtime::Footprint Layout::walked(Role role, double elements) const {
+  runtime::Footprint footprint(element_bytes(*this, role));
+  for_leading(*this, elements,
+              [&](const Axis& axis, double length) { footprint.by(length, axis.strides[role]); });
+  return footprint;
+}
+
+// No more than the whole lines that they lie on, nor than a run for each index.
+Layout::Picked Layout::picked(double elements) const {
+  const runtime::Footprint lines = walked(kSource, elements).by(size, stride);
+  runtime::Footprint run(element_bytes(*this, kSource));
+  double indices = 1;
+  for_leading(*this, elements, [&](const Axis& axis, double length) {
+    if (axis.strides[kIndex] == 0) {
+      run.by(length, axis.strides[kSource]);
+    } else {
+      indices *= length;
+    }
+  });
+  return {std::min(lines.lines(), indices * run.lines()),
+          std::min(lines.bytes(), indices * run.bytes())};
+}
+
+runtime::Work Layout::visits(const runtime::Target& target, double per_program,
+                             double per_warp) const {
+  const auto elements = static_cast<double>(count());
+  const double programs = std::max(elements / per_program, 1.0);
+  const double in_flight =
+      2.0 * runtime::kWarpSize * target.capacity.warps * target.multiprocessors;
+  const double source_bytes = programs * picked(per_program).bytes;
+  const double index_bytes = programs * walked(kIndex, per_program).bytes();
+  // A sector stays in L2 from one use to the next if the lines that are being read all fit.
+  const double in_use = walked(kSource, in_flight).by(size, stride).bytes();
+  const double index_size = walked(kIndex).bytes();
+  return {.missed_bytes =
+              std::max(source_bytes - picked().bytes, 0.0) * runtime::missed_share(target, in_use) +
+              std::max(index_bytes - index_size, 0.0) * runtime::missed_share(target, index_size),
+          .operations = runtime::locating(elements * runtime::kWarpSize / per_warp, axes.size()),
+          .l2_bytes = source_bytes + index_bytes + programs * walked(kValues, per_program).bytes(),
+          .requests = elements / per_warp *
+                      (walked(kValues, per_warp).lines() + walked(kIndex, per_warp).lines() +
+                       picked(per_warp).lines)};
 }
 
 }  // namespace gems::ops::gather

@@ -1,12 +1,12 @@
 // The elements of an index tensor, as the dimensions that gather's kernels walk.
 #pragma once
 
-#include <ATen/core/Tensor.h>
 #include <c10/util/FunctionRef.h>
 
 #include <vector>
 
-#include "runtime/arguments.h"
+#include "ops/view.h"
+#include "runtime/footprint.h"
 
 namespace gems::ops::gather {
 
@@ -29,8 +29,7 @@ struct Layout {
   Index size = 1, stride = 0;
 
   // With `whole` false, the gathered dimension is left out of the axes.
-  Layout(const at::Tensor& values, const at::Tensor& index, const at::Tensor& source, int64_t dim,
-         bool whole = true);
+  Layout(const View& values, const View& index, const View& source, int64_t dim, bool whole = true);
 
   Index count() const;
   bool fits_kernels() const { return axes.size() <= std::tuple_size_v<runtime::Dims>; }
@@ -38,14 +37,34 @@ struct Layout {
 
   // Calls `visit` with pieces of this layout whose axes fit a Dims: nearly always, just itself.
   void for_each_piece(c10::function_ref<void(const Layout&)> visit) const;
+  // They all have one shape.
+  Layout first_piece() const;
+
+  // Whether each index picks a run of elements that is contiguous in the values and the source.
+  bool picks_rows() const {
+    return !axes.empty() && axes[0].strides == runtime::Dim::Strides{1, 0, 1};
+  }
+
+  // What the first `elements` touch in the values or the index.
+  runtime::Footprint walked(Role role, double elements = runtime::Footprint::kAll) const;
+
+  // What they touch in the source, if the indices are random.
+  struct Picked {
+    double lines, bytes;
+  };
+  Picked picked(double elements = runtime::Footprint::kAll) const;
+
+  // Of a launch that visits every element once, `per_program` at a time and `per_warp` in an
+  // access, apart from what it asks of DRAM.
+  runtime::Work visits(const runtime::Target& target, double per_program, double per_warp) const;
 };
 
 // A 0-dim tensor counts as 1-D.
-inline Index size_along(const at::Tensor& tensor, int64_t dim) {
-  return tensor.dim() ? tensor.size(dim) : 1;
+inline Index size_along(c10::IntArrayRef sizes, int64_t dim) {
+  return sizes.empty() ? 1 : sizes[dim];
 }
-inline Index stride_along(const at::Tensor& tensor, int64_t dim) {
-  return size_along(tensor, dim) > 1 ? tensor.stride(dim) : 0;
+inline Index stride_along(const View& tensor, int64_t dim) {
+  return size_along(tensor.sizes, dim) > 1 ? tensor.strides[dim] : 0;
 }
 
 }  // namespace gems::ops::gather

@@ -1,23 +1,39 @@
 #include "ops/gather/plan_gather.h"
 
-#include <cmath>
-
+#include "dispatch/tensors.h"
 #include "kernels/gather.h"
+#include "ops/aten_work.h"
 #include "ops/gather/layout.h"
-#include "runtime/launch.h"
+#include "ops/pack.h"
+#include "runtime/choice.h"
 
 namespace gems::ops::gather {
 namespace {
 
 using kernels::Gather;
 using runtime::ceil_div;
-using runtime::Plan;
 using runtime::Target;
+using runtime::Work;
+
+struct Operands {
+  View out, index, source;
+  int64_t dim;
+};
+
+constexpr int kNoAxis = -1;
+
+struct Pick {
+  bool packs_index = false, packs_source = false;
+  // An outer axis along which the index is expanded: a program reads it once for several steps.
+  int repeated = kNoAxis;
+  const runtime::Variant<Gather>* variant = nullptr;
+};
+using Choice = runtime::Choice<Pick>;
 
 // Where the index is expanded along contiguous rows, a few neighbours move as one wider element.
 Layout as_widest_elements(Layout layout) {
   Index bytes = static_cast<Index>(c10::elementSize(layout.tensors[kValues].dtype)), run = 1;
-  if (!layout.axes.empty() && layout.axes[0].strides == runtime::Dim::Strides{1, 0, 1}) {
+  if (layout.picks_rows()) {
     // The lowest bit that is set is the largest power of two that divides them all.
     auto bits = static_cast<Index>(layout.tensors[kValues].address |
                                    layout.tensors[kSource].address | runtime::kVectorBytes) /
@@ -49,93 +65,160 @@ runtime::Grid grid_for(const Gather::Args& args, const Gather::Config& config) {
           ceil_div(args.repeats, config.repeat)};
 }
 
-// Relative. The figures are fitted to sweeps on an H200.
-double cost_of(const Target& target, const Gather::Args& args,
-               const runtime::Variant<Gather>& variant) {
-  constexpr double kStartUpElements = 60;      // as dear as starting a program
-  constexpr double kUnevenEndElements = 30e3;  // a program this long would leave half the GPU idle
-  constexpr double kVectorCost = 0.88, kRepeatedCost = 0.6;
-  // The further a program's picks range beyond its own length, the more of them miss L1. Past the
-  // longest stretch they miss for every variant alike.
-  constexpr double kCostPerDoubling = 0.12, kLongestCachedStretch = 64 << 10;
-
-  const Gather::Config& config = variant.config;
-  const runtime::Grid grid = grid_for(args, config);
-  const auto run = static_cast<double>(config.block * config.vector),
-             elements = run * config.repeat;
-  const auto stretch = static_cast<double>(args.size * args.stride);
-  const double doublings =
-      stretch <= kLongestCachedStretch ? std::log2(std::max(stretch / run, 1.0)) : 0;
-  const double too_few = std::max(1.0, 1.5 * target.multiprocessors / (grid[0] * grid[1]));
-  return runtime::prefer_index32(variant) * too_few *
-         runtime::padding(args.repeats, config.repeat) *
-         (1 + kStartUpElements / elements + elements / kUnevenEndElements +
-          kCostPerDoubling * doublings) *
-         (config.vector > 1 ? kVectorCost : 1) * (args.repeats > 1 ? kRepeatedCost : 1);
+Layout layout_of(const Operands& operands) {
+  return as_widest_elements({operands.out, operands.index, operands.source, operands.dim});
 }
 
-Plan<Gather> plan_for(const Target& target, const Layout& layout, const Axis& repeated) {
-  Plan<Gather> plan;
-  auto& args = plan.args;
-  args.out = layout.tensors[kValues];
-  args.index = layout.tensors[kIndex];
-  args.source = layout.tensors[kSource];
-  args.count = layout.count();
-  args.dims = layout.dims();
-  args.size = layout.size;
-  args.stride = layout.stride;
-  args.repeats = repeated.size;
-  args.out_repeat_stride = repeated.strides[kValues];
-  args.source_repeat_stride = repeated.strides[kSource];
-  plan.choose(
-      target, [&](const auto& variant) { return cost_of(target, args, variant); },
-      [&](const auto& variant) {
-        return grid_for(args, variant.config)[1] <= runtime::kMaxGrid[1];
-      });
-  if (plan.variant) {
-    plan.grid = grid_for(args, plan.variant->config);
+// Takes that axis out of the layout.
+Axis remove(Layout& layout, int axis) {
+  if (axis == kNoAxis) {
+    return {1, {}};
   }
-  return plan;
+  const Axis removed = layout.axes[axis];
+  layout.axes.erase(layout.axes.begin() + axis);
+  return removed;
 }
 
-// Where the index is expanded along an outer axis, a program may read it once for several steps.
-Plan<Gather> plan_copies(const Target& target, const Layout& layout) {
-  constexpr Index kMinRun = 256;  // a program's worth of elements inside that axis
-  const Plan<Gather> flat = plan_for(target, layout, {1, {}});
+Gather::Args describe(const Layout& layout, const Axis& repeated) {
+  return {.out = layout.tensors[kValues],
+          .index = layout.tensors[kIndex],
+          .source = layout.tensors[kSource],
+          .count = layout.count(),
+          .dims = layout.dims(),
+          .size = layout.size,
+          .stride = layout.stride,
+          .repeats = repeated.size,
+          .out_repeat_stride = repeated.strides[kValues],
+          .source_repeat_stride = repeated.strides[kSource]};
+}
+
+Work with_traffic(Work work, const Layout& layout) {
+  work.read_bytes = layout.walked(kIndex).bytes() + layout.picked().bytes;
+  work.written_bytes = layout.walked(kValues).bytes();
+  return work;
+}
+
+void offer_variants(Choice& choice, const runtime::Candidate& start, Pick pick,
+                    const Layout& whole) {
+  const Target& target = choice.target();
+  Layout layout = whole;
+  const Axis repeated = remove(layout, pick.repeated);
+  const Gather::Args args = describe(layout.first_piece(), repeated);
+  const Index pieces = layout.count() / args.count;
+  runtime::for_each_variant<Gather>(target, args, [&](const auto& variant) {
+    const Gather::Config& config = variant.config;
+    const auto [across, down] = grid_for(args, config);
+    if (down > runtime::kMaxGrid[1]) {
+      return;
+    }
+    const Work visits =
+        layout.visits(target, config.block * config.vector, runtime::kWarpSize * config.vector);
+    Work work =
+        runtime::scheduled(target, with_traffic(runtime::repeated(visits, repeated.size), whole),
+                           across * down * pieces, 1, runtime::occupancy(target, variant));
+    work.launches = pieces;
+    pick.variant = &variant;
+    choice.offer(runtime::Candidate(start)
+                     .launch(variant, work)
+                     .note(pick.repeated == kNoAxis ? "" : "sharing the index"),
+                 pick);
+  });
+}
+
+View dense(const View& tensor) { return View::fresh(tensor.sizes, tensor.data.dtype); }
+
+void offer_packed(Choice& choice, Operands operands, Pick pick) {
+  runtime::Candidate start = choice.candidate();
+  const auto replace = [&](View& tensor, const char* name) {
+    const View given = std::exchange(tensor, dense(tensor));
+    price_pack(choice.target(), start.note(name).with_scratch(tensor.data.bytes()), tensor, given);
+  };
+  if (pick.packs_index) {
+    replace(operands.index, "the index");
+  }
+  if (pick.packs_source) {
+    replace(operands.source, "the input");
+  }
+  if (!choice.is_worth_extending(start)) {
+    return;
+  }
+  const Layout layout = layout_of(operands);
+  offer_variants(choice, start, pick, layout);
+  constexpr Index kMinRun = 256;  // a program's worth of elements inside the axis
   Index inside = 1;
   for (size_t d = 0; d < layout.axes.size(); inside *= layout.axes[d++].size) {
     if (layout.axes[d].strides[kIndex] == 0 && inside >= kMinRun) {
-      Layout rest = layout;
-      rest.axes.erase(rest.axes.begin() + d);
-      const Plan<Gather> repeating = plan_for(target, rest, layout.axes[d]);
-      return repeating.cost <= flat.cost ? repeating : flat;
+      pick.repeated = static_cast<int>(d);
+      return offer_variants(choice, start, pick, layout);
     }
   }
-  return flat;
+}
+
+void offer_atens(Choice& choice, const Operands& operands) {
+  constexpr Index kPerProgram = 1024;
+  const Layout layout(operands.out, operands.index, operands.source, operands.dim);
+  const Work work =
+      with_traffic(layout.visits(choice.target(), kPerProgram, runtime::kWarpSize), layout);
+  // It has a kernel of its own for whole rows of a matrix.
+  const bool rows = layout.picks_rows() && layout.axes.size() == 2;
+  choice.offer_aten(choice.candidate().launch(
+      "aten_gather_" + kind_of(bits_of(c10::elementSize(operands.out.data.dtype))) +
+          (rows ? "_rows" : "_elements"),
+      aten_elementwise(choice.target(), work, layout.count(), layout.axes.size())));
+}
+
+std::optional<Pick> choose(const Target& target, const Operands& operands) {
+  runtime::Key key(operands.dim);
+  add_views(key, operands.out, operands.index, operands.source);
+  return runtime::choose<Pick>(target, key, [&](Choice& choice) {
+    // The axes of dense tensors merge, and the lines along them lie together.
+    const auto may_gain = [](const View& tensor) {
+      return tensor.data.address && !tensor.is_contiguous();
+    };
+    for (int index = 0; index <= may_gain(operands.index); ++index) {
+      for (int source = 0; source <= may_gain(operands.source); ++source) {
+        offer_packed(choice, operands, {index != 0, source != 0});
+      }
+    }
+    if (choice.wants_aten()) {
+      offer_atens(choice, operands);
+    }
+  });
+}
+
+// Points `tensor` to its dense copy, which the result owns.
+at::Tensor make_dense(const Target& target, View& tensor) {
+  const at::Tensor copy = dispatch::allocate(c10::fromIntArrayRefUnchecked(tensor.sizes),
+                                             tensor.data.dtype, target.device);
+  pack(target, View::of(copy), tensor);
+  tensor = View::of(copy);
+  return copy;
 }
 
 }  // namespace
 
-c10::ScalarType bits_of(Index bytes) {
-  switch (bytes) {
-    case 1:
-      return at::kByte;
-    case 2:
-      return at::kShort;
-    case 4:
-      return at::kInt;
-    case 8:
-      return at::kLong;
-    default:
-      return at::kComplexDouble;
-  }
-}
-
 void copy_elements(const Target& target, const at::Tensor& out, const at::Tensor& source,
                    int64_t dim, const at::Tensor& index) {
-  as_widest_elements(Layout(out, index, source, dim)).for_each_piece([&](const Layout& piece) {
-    runtime::launch(target, plan_copies(target, piece));
+  Operands operands{View::of(out), View::of(index), View::of(source), dim};
+  const Pick pick = choose(target, operands).value();
+  const at::Tensor index_copy =
+      pick.packs_index ? make_dense(target, operands.index) : at::Tensor();
+  const at::Tensor source_copy =
+      pick.packs_source ? make_dense(target, operands.source) : at::Tensor();
+  Layout layout = layout_of(operands);
+  const Axis repeated = remove(layout, pick.repeated);
+  layout.for_each_piece([&](const Layout& piece) {
+    runtime::Plan<Gather> plan{pick.variant, describe(piece, repeated)};
+    plan.grid = grid_for(plan.args, plan.variant->config);
+    runtime::launch(target, plan);
   });
+}
+
+const char* why_atens_gather(const Target& target, const at::Tensor& source, int64_t dim,
+                             const at::Tensor& index) {
+  const View out = View::fresh(index.sizes(), source.scalar_type());
+  return choose(target, {out, View::of(index), View::of(source), dim}) ? nullptr
+                                                                       : runtime::kAtenIsCheaper;
 }
 
 }  // namespace gems::ops::gather

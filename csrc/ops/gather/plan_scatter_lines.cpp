@@ -1,8 +1,9 @@
-#include "ops/gather/plan_scatter_lines.h"
-
+// gather's gradient in shared memory: gems_kernels/scatter_lines.py.
 #include <bit>
 
-#include "ops/gather/layout.h"
+#include "dispatch/tensors.h"
+#include "kernels/scatter_lines.h"
+#include "ops/gather/routes.h"
 
 namespace gems::ops::gather {
 namespace {
@@ -34,7 +35,7 @@ Index run_length(const Layout& lines, bool across) {
 // How programs share out the result, and a line's terms.
 struct Shares {
   Index lines, window, windows, tiles;
-  runtime::Split split;
+  Index step;  // the terms of a line that a program reads at a time
 };
 
 Shares share_out(const Target& target, const ScatterLines::Args& args,
@@ -42,8 +43,6 @@ Shares share_out(const Target& target, const ScatterLines::Args& args,
   // With lanes across the lines, a warp needs this many to read whole sectors. With lanes along
   // them, fewer lanes to a line let each thread merge more neighbouring terms.
   constexpr Index kMinLinesAcross = 32, kLanesAlong = 16;
-  // Below this many terms for each element, a split costs more to add to memory than it saves.
-  constexpr Index kMinTermsPerElement = 4;
   constexpr Index kMinProgramsPerSm = 2;
   const ScatterLines::Config& config = variant.config;
 
@@ -57,65 +56,125 @@ Shares share_out(const Target& target, const ScatterLines::Args& args,
   const Index window =
       round_up(ceil_div(args.size, ceil_div(args.size, config.slots / lines)), kQuad);
   const Index windows = ceil_div(args.size, window), tiles = ceil_div(args.count, lines) * windows;
-  const Index min_terms =
-      std::max(kMinTermsPerElement * window, config.unroll * config.threads / lines);
-  const Index occupancy = runtime::occupancy(target, variant, config.slots * sizeof(float));
-  return {lines, window, windows, tiles,
-          runtime::split_loop(target, args.terms, tiles, occupancy, min_terms)};
+  return {lines, window, windows, tiles, config.unroll * config.threads / lines};
 }
 
-// Fitted to sweeps on an H200.
-double microseconds(const Target& target, const ScatterLines::Args& args,
-                    const runtime::Variant<ScatterLines>& variant) {
-  constexpr double kWarpCycles = 100, kTermCycles = 0.6;
-  constexpr double kVectorElementCycles = 0.07, kScalarElementCycles = 0.12,
-                   kAddedElementCycles = 0.5;
-  constexpr double kBusyWarps = 24;  // on a multiprocessor
-  const Shares shares = share_out(target, args, variant);
-  const bool is_split = shares.split.count > 1;
-  const auto programs = static_cast<double>(shares.tiles * shares.split.count);
-  const double per_element = is_split                    ? kAddedElementCycles
-                             : variant.config.vector > 1 ? kVectorElementCycles
-                                                         : kScalarElementCycles;
-  const double each =
-      variant.warps * kWarpCycles +
-      shares.lines * (shares.split.chunk * kTermCycles + shares.window * per_element);
-  const double at_once = std::max(programs / target.multiprocessors, kBusyWarps / variant.warps);
-  return each * at_once / runtime::kCyclesPerMicrosecond +
-         (is_split ? runtime::kLaunchMicroseconds : 0);
+Layout lines_of(const Gradient& gradient) {
+  return {gradient.grad, gradient.index, gradient.out, gradient.dim, /*whole=*/false};
 }
 
-}  // namespace
-
-Plan<ScatterLines> plan_lines(const Target& target, const at::Tensor& out, const at::Tensor& grad,
-                              int64_t dim, const at::Tensor& index) {
-  Plan<ScatterLines> plan;
-  const Layout lines(grad, index, out, dim, /*whole=*/false);
-  if (!lines.fits_kernels() || out.numel() == 0) {
-    return plan;
-  }
-  auto& args = plan.args;
+ScatterLines::Args describe(const Gradient& gradient, const Layout& lines) {
+  ScatterLines::Args args;
   args.out = lines.tensors[kSource];
   args.index = lines.tensors[kIndex];
   args.grad = lines.tensors[kValues];
   args.count = lines.count();
   args.dims = lines.dims();
-  args.terms = size_along(index, dim);
-  args.grad_stride = stride_along(grad, dim);
-  args.index_stride = stride_along(index, dim);
+  args.terms = size_along(gradient.index.sizes, gradient.dim);
+  args.grad_stride = stride_along(gradient.grad, gradient.dim);
+  args.index_stride = stride_along(gradient.index, gradient.dim);
   args.size = lines.size;
   args.out_stride = lines.stride;
   args.lanes_across = lines.stride != 1 && !lines.axes.empty();
   args.out_run = run_length(lines, args.lanes_across);
-  plan.choose(target, [&](const auto& variant) { return microseconds(target, args, variant); });
-  if (plan.variant) {
-    const Shares shares = share_out(target, args, *plan.variant);
-    args.line_bits = std::countr_zero(static_cast<uint64_t>(shares.lines));
-    args.window = shares.window;
-    args.chunk = shares.split.chunk;
-    plan.grid = {shares.tiles, shares.split.count};
+  return args;
+}
+
+// The kernel writes only the lines that the index has, and adds to memory where it splits them.
+bool needs_zeros(const ScatterLines::Args& args, runtime::Split split) {
+  return split.count > 1 || args.count * args.size < args.out.span;
+}
+
+bool needs_scratch(const ScatterLines::Args& args, runtime::Split split) {
+  return split.count > 1 && args.out.dtype != at::kFloat;
+}
+
+// Over the whole GPU, with no split.
+runtime::Work totals(const Target& target, const ScatterLines::Args& args, const Layout& lines,
+                     const Shares& shares, Index threads) {
+  const Index lanes = threads / shares.lines;  // of one line
+  const Index warp_terms = args.lanes_across ? ceil_div(runtime::kWarpSize, shares.lines)
+                                             : std::min<Index>(lanes, runtime::kWarpSize);
+  const auto terms = static_cast<double>(args.count) * args.terms * shares.windows;
+  runtime::Work work{.written_bytes = args.out.bytes(),
+                     .operations = 1.0 * shares.tiles * shares.lines * shares.window};
+  for (const auto& [role, stride] :
+       {std::pair(kValues, args.grad_stride), std::pair(kIndex, args.index_stride)}) {
+    const auto read = [&, role = role, stride = stride](double some_lines, Index some_terms) {
+      return lines.walked(role, some_lines).by(std::min(some_terms, args.terms), stride);
+    };
+    work.read_bytes += read(args.count, args.terms).bytes();
+    work.l2_bytes +=
+        shares.tiles * ceil_div(args.terms, shares.step) * read(shares.lines, shares.step).bytes();
+    work.requests +=
+        terms / runtime::kWarpSize * read(runtime::kWarpSize / warp_terms, warp_terms).lines();
   }
-  return plan;
+  work.missed_bytes = std::max(work.l2_bytes - work.read_bytes, 0.0) *
+                      runtime::missed_share(target, work.read_bytes);
+  work.cut_bytes =
+      shares.tiles * lines.walked(kSource, shares.lines).by(shares.window, args.out_stride).bytes();
+  // In shared memory, the lanes of a short line keep adding to the same few elements.
+  work.collisions = terms / target.multiprocessors / runtime::kWarpSize * warp_terms / args.size;
+  return work;
+}
+
+void run(const Target& target, const Gradient& gradient, const Route& route) {
+  Plan<ScatterLines> plan{static_cast<const runtime::Variant<ScatterLines>*>(route.program),
+                          describe(gradient, lines_of(gradient))};
+  auto& args = plan.args;
+  const Shares shares = share_out(target, args, *plan.variant);
+  args.line_bits = std::countr_zero(static_cast<uint64_t>(shares.lines));
+  args.window = shares.window;
+  args.chunk = std::min(route.split.chunk * shares.step, args.terms);
+  plan.grid = {shares.tiles, route.split.count};
+
+  const bool rounds = needs_scratch(args, route.split);
+  const at::Tensor scratch =
+      rounds ? dispatch::allocate({args.out.span}, at::kFloat, target.device) : at::Tensor();
+  const runtime::Pointer sums = rounds ? runtime::pointer_to(scratch) : args.out;
+  if (needs_zeros(args, route.split)) {
+    fill(target, sums);
+  }
+  args.sums = route.split.count > 1 ? sums : runtime::Pointer{};
+  runtime::launch(target, plan);
+  if (rounds) {
+    fill(target, args.out, sums);
+  }
+}
+
+}  // namespace
+
+void offer_lines(Routes& routes, const Gradient& gradient) {
+  const Target& target = routes.target();
+  const Layout lines = lines_of(gradient);
+  if (!lines.fits_kernels()) {
+    return;
+  }
+  const ScatterLines::Args args = describe(gradient, lines);
+  runtime::for_each_variant<ScatterLines>(target, args, [&](const auto& variant) {
+    const Shares shares = share_out(target, args, variant);
+    const Index occupancy =
+        runtime::occupancy(target, variant, variant.config.slots * sizeof(float));
+    const runtime::Work whole = totals(target, args, lines, shares, variant.config.threads);
+    for (const runtime::Split split : runtime::splits_to_offer(
+             target, ceil_div(args.terms, shares.step), shares.tiles, occupancy)) {
+      const bool rounds = needs_scratch(args, split);
+      const runtime::Pointer sums = rounds ? unallocated(args.out.span, at::kFloat) : args.out;
+      runtime::Candidate candidate = routes.candidate().with_scratch(rounds * sums.bytes());
+      if (needs_zeros(args, split)) {
+        price_fill(target, candidate, sums);
+      }
+      runtime::Work work = whole;
+      work.operations *= split.count;
+      work.atomics = split.count > 1 ? split.count * sums.bytes() / runtime::kSectorBytes : 0;
+      candidate.launch(variant, runtime::scheduled(target, work, shares.tiles * split.count,
+                                                   split.chunk, occupancy));
+      if (rounds) {
+        price_fill(target, candidate, args.out, sums);
+      }
+      routes.offer(candidate.note(split.count, "splits"), {run, &variant, split});
+    }
+  });
 }
 
 }  // namespace gems::ops::gather

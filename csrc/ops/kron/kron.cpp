@@ -12,7 +12,6 @@
 #include "gems/gems.h"
 #include "ops/kron/gradients.h"
 #include "ops/kron/multiply.h"
-#include "runtime/arguments.h"
 
 namespace gems::ops::kron {
 namespace {
@@ -55,7 +54,11 @@ struct Kron {
                                    product_sizes(name, self.sym_sizes(), other.sym_sizes()));
   }
 
-  static constexpr auto why_aten = kron::why_aten;
+  static const char* why_aten(const runtime::Target& target, const at::Tensor& self,
+                              const at::Tensor& other) {
+    const c10::SymDimVector sizes = product_sizes(name, self.sym_sizes(), other.sym_sizes());
+    return kron::why_aten(target, C10_AS_INTARRAYREF_SLOW(sizes), self, other);
+  }
 
   static dispatch::Tensors backward(const at::Tensor& grad, const at::Tensor& self,
                                     const at::Tensor& other, c10::SymIntArrayRef self_sizes,
@@ -69,18 +72,6 @@ bool overflows(const c10::SymInt& a, const c10::SymInt& b) {
   const auto x = a.maybe_as_int(), y = b.maybe_as_int();
   int64_t product;
   return x && y && c10::mul_overflows(*x, *y, &product);
-}
-
-// Whether its dimensions lie in memory in another order than their own.
-bool is_permuted(const at::Tensor& tensor) {
-  int64_t inner_stride = 0;
-  for (int64_t d = tensor.dim() - 1; d >= 0; --d) {
-    if (tensor.size(d) > 1 && tensor.stride(d) != 0 &&
-        tensor.stride(d) <= std::exchange(inner_stride, tensor.stride(d))) {
-      return true;
-    }
-  }
-  return false;
 }
 
 }  // namespace
@@ -126,24 +117,6 @@ at::Tensor multiply_on_aten(const at::Tensor& a, const at::Tensor& b, at::Scalar
     return x.to(dtype).contiguous().flatten().view(x.sizes());
   };
   return at::kron(plain(a), plain(b));
-}
-
-const char* why_aten(const runtime::Target&, const at::Tensor& a, const at::Tensor& b) {
-  if (is_permuted(a) || is_permuted(b)) {
-    return "ATen: its result keeps a transposed or channels-last operand's layout";
-  }
-  // The bounds are fitted to random calls on an H200 (benchmarks/survey.py --direct).
-  // Under kFewElements the host's time dominates, and gems is ahead there. Over many_elements the
-  // kernel for short rows has amortised its set-up. With a gradient, gems wins it back in backward.
-  constexpr int64_t kFewElements = 30'000, kShortRowBytes = 64;
-  const int64_t many_elements = b.dim() > 2 ? 8'000'000 : 4'000'000;
-  const int64_t elements = a.numel() * b.numel();
-  const int64_t row_bytes = (b.dim() > 0 ? b.size(-1) : 1) * b.element_size();
-  const bool awkward = row_bytes < kShortRowBytes || row_bytes % runtime::kVectorBytes != 0;
-  return awkward && kFewElements < elements && elements <= many_elements &&
-                 !dispatch::needs_grad(a) && !dispatch::needs_grad(b)
-             ? "ATen: it is faster on short or odd rows at this size, with no gradient"
-             : nullptr;
 }
 
 at::Tensor differential(const at::Tensor& a, const at::Tensor& da, const at::Tensor& b,

@@ -3,7 +3,6 @@
 
 #include "dispatch/autograd.h"
 #include "dispatch/result.h"
-#include "runtime/target.h"
 
 namespace gems::ops::kron {
 
@@ -24,9 +23,6 @@ inline dispatch::Result promoted_result(const char* op, c10::SymDimVector sizes,
 
 // kron on ATen's kernels, with the factors cast to `dtype` first.
 at::Tensor multiply_on_aten(const at::Tensor& a, const at::Tensor& b, at::ScalarType dtype);
-
-// Why gems::enable leaves a kron or an outer with ATen, or null.
-const char* why_aten(const runtime::Target& target, const at::Tensor& a, const at::Tensor& b);
 
 // alpha (kron(da, b) + kron(a, db)), leaving out the terms whose change is undefined. Each is
 // scaled before it is rounded.

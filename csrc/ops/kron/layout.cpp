@@ -10,16 +10,17 @@ using Axes = c10::SmallVector<Axis, 8>;
 constexpr Axis kOneElement = {1, 1, 1, {}, 0};
 
 // The axes longer than 1, from the product's last dimension to its first.
-Axes interleave(const at::Tensor& product, const Factor& a, const Factor& b, const Uses& uses) {
-  const c10::IntArrayRef product_strides = product.strides();
+Axes interleave(c10::IntArrayRef product_strides, const Factor& a, const Factor& b,
+                const Uses& uses) {
+  const int64_t product_rank = std::ssize(product_strides);
   std::array<Index, 2> counts = {1, 1};
   Axes axes;
-  for (int64_t d = product.dim() - 1; d >= 0; --d) {
+  for (int64_t d = product_rank - 1; d >= 0; --d) {
     std::array<Index, 2> sizes = {1, 1}, strides = {0, 0};
     for (const int which : {0, 1}) {
       const Factor& factor = which ? b : a;
       const auto rank = static_cast<int64_t>(factor.sizes.size());
-      if (const int64_t own = d - product.dim() + rank + factor.trailing; 0 <= own && own < rank) {
+      if (const int64_t own = d - product_rank + rank + factor.trailing; 0 <= own && own < rank) {
         sizes[which] = factor.sizes[own];
         strides[which] = factor.strides.empty() ? 0 : factor.strides[own];
       }
@@ -63,18 +64,39 @@ bool continues(const Axis& inner, const Axis& outer) {
 
 }  // namespace
 
-Layout::Layout(const at::Tensor& product, const Factor& a, const Factor& b, const Uses& uses) {
-  Axes axes = interleave(product, a, b, uses);
+Layout::Layout(c10::IntArrayRef product_strides, const Factor& a, const Factor& b,
+               const Uses& uses) {
+  Axes axes = interleave(product_strides, a, b, uses);
   sort_by_memory(axes);
   for (const Axis& axis : axes) {
-    if (!axes_.empty() && continues(axes_.back(), axis)) {
-      axes_.back().size *= axis.size;
-    } else {
-      axes_.push_back(axis);
-    }
+    append(axis);
   }
   if (axes_.empty()) {
     axes_.push_back(kOneElement);
+  }
+}
+
+void Layout::append(const Axis& axis) {
+  if (!axes_.empty() && continues(axes_.back(), axis)) {
+    axes_.back().size *= axis.size;
+  } else {
+    axes_.push_back(axis);
+  }
+}
+
+Layout Layout::with_addend_in_place() const {
+  Layout merged;
+  for (Axis axis : axes_) {
+    axis.third_stride = axis.product_stride;
+    merged.append(axis);
+  }
+  return merged;
+}
+
+void Layout::add_to(runtime::Key& key) const {
+  for (const Axis& axis : axes_) {
+    key.add(axis.factor, axis.size, axis.product_stride, axis.factor_strides[0],
+            axis.factor_strides[1], axis.third_stride);
   }
 }
 
@@ -117,7 +139,7 @@ runtime::Dims Layout::dims(int factor) const {
 }
 
 at::Tensor separate_factors(const at::Tensor& product, const Factor& a, const Factor& b) {
-  const Axes axes = interleave(product, a, b, {});
+  const Axes axes = interleave(product.strides(), a, b, {});
   c10::DimVector sizes, strides;
   for (const int factor : {0, 1}) {
     for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {

@@ -9,7 +9,7 @@
 #include <array>
 #include <numeric>
 
-#include "runtime/arguments.h"
+#include "runtime/key.h"
 
 namespace gems::ops::kron {
 
@@ -49,8 +49,8 @@ struct Axis {
 
 class Layout {
  public:
-  // `product` is the result, or its gradient, and is not empty.
-  Layout(const at::Tensor& product, const Factor& a, const Factor& b, const Uses& uses);
+  // The strides are those of the result, or its gradient, which is not empty.
+  Layout(c10::IntArrayRef product_strides, const Factor& a, const Factor& b, const Uses& uses);
 
   // Innermost first, and never none.
   c10::ArrayRef<Axis> axes() const { return axes_; }
@@ -67,7 +67,17 @@ class Layout {
   // Keeps that many steps of the outermost axis.
   void shorten(Index steps);
 
+  // For an addend that has been copied into the product's place.
+  Layout with_addend_in_place() const;
+
+  void add_to(runtime::Key& key) const;
+
  private:
+  Layout() = default;
+
+  // Of the axes so far, it must lie outside them all.
+  void append(const Axis& axis);
+
   c10::SmallVector<Axis, 8> axes_;
 };
 

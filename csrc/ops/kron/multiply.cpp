@@ -2,11 +2,12 @@
 
 #include <bit>
 
+#include "dispatch/autograd.h"
 #include "dispatch/scalars.h"
 #include "dispatch/tensors.h"
 #include "ops/kron/pieces.h"
 #include "ops/kron/plan_product.h"
-#include "runtime/launch.h"
+#include "ops/pack.h"
 
 namespace gems::ops::kron {
 namespace {
@@ -30,11 +31,12 @@ Problem part_of(const Problem& whole, const Piece& piece) {
 // False, with nothing done, where the factors have too many dimensions for the kernels.
 bool try_launch(const Target& target, const Tensor& out, const Tensor& a, const Tensor& b,
                 int64_t a_trailing, const Uses& uses, std::optional<Addend> addend = {}) {
-  const Problem problem{Layout(out, {a.sizes(), a.strides(), a_trailing}, Factor::of(b), uses),
-                        pointer_to(out),
-                        {pointer_to(a), pointer_to(b)},
-                        out.element_size(),
-                        addend};
+  const Problem problem{
+      Layout(out.strides(), {a.sizes(), a.strides(), a_trailing}, Factor::of(b), uses),
+      pointer_to(out),
+      {pointer_to(a), pointer_to(b)},
+      out.element_size(),
+      addend};
   if (!problem.layout.fits_kernels()) {
     return false;
   }
@@ -49,9 +51,25 @@ bool try_launch(const Target& target, const Tensor& out, const Tensor& a, const 
 }
 
 // The kernels widen fp32 to fp64 themselves. Any other operand of another dtype is cast first.
-Tensor as_operand(const Tensor& factor, at::ScalarType dtype) {
+bool needs_cast(const Tensor& factor, at::ScalarType dtype) {
   const bool widened = factor.scalar_type() == at::kFloat && dtype == at::kDouble;
-  return factor.scalar_type() == dtype || widened ? factor : factor.to(dtype);
+  return factor.scalar_type() != dtype && !widened;
+}
+
+Tensor as_operand(const Tensor& factor, at::ScalarType dtype) {
+  return needs_cast(factor, dtype) ? factor.to(dtype) : factor;
+}
+
+// Whether its dimensions lie in memory in another order than their own.
+bool is_permuted(const at::Tensor& tensor) {
+  int64_t inner_stride = 0;
+  for (int64_t d = tensor.dim() - 1; d >= 0; --d) {
+    if (tensor.size(d) > 1 && tensor.stride(d) != 0 &&
+        tensor.stride(d) <= std::exchange(inner_stride, tensor.stride(d))) {
+      return true;
+    }
+  }
+  return false;
 }
 
 // The most steps along a batch's first dimension that leave a launch its fast variants.
@@ -80,8 +98,34 @@ void multiply(const Target& target, const Tensor& out, const Tensor& a, const Te
         dispatch::allocate({a.numel(), b.numel()}, out.scalar_type(), out.device());
     multiply(target, matrix, left.flatten(), right.flatten(), /*a_trailing=*/1);
     const Tensor place = separate_factors(out, {a.sizes(), {}, a_trailing}, {b.sizes(), {}});
-    place.copy_(matrix.view(place.sizes()));
+    pack(target, View::of(place), View::of(matrix.view(place.sizes())));
   }
+}
+
+const char* why_aten(const Target& target, c10::IntArrayRef sizes, const Tensor& a, const Tensor& b,
+                     int64_t a_trailing) {
+  if (is_permuted(a) || is_permuted(b)) {
+    return "ATen: its result keeps a transposed or channels-last operand's layout";
+  }
+  const View out = View::fresh(sizes, c10::promoteTypes(a.scalar_type(), b.scalar_type()));
+  if (out.data.span == 0) {
+    return nullptr;
+  }
+  const auto operand = [dtype = out.data.dtype](const Tensor& factor) {
+    return needs_cast(factor, dtype) ? unallocated(factor.numel(), dtype) : pointer_to(factor);
+  };
+  const Problem whole{Layout(out.strides, {a.sizes(), a.strides(), a_trailing}, Factor::of(b), {}),
+                      out.data,
+                      {operand(a), operand(b)},
+                      static_cast<Index>(c10::elementSize(out.data.dtype))};
+  const int gradients = dispatch::needs_grad(a) + dispatch::needs_grad(b);
+  // With more dimensions than the kernels take, PyTorch's division for each costs more than a pack.
+  const bool is_ours =
+      !whole.layout.fits_kernels() ||
+      is_priced_below_aten(
+          target, is_one_piece(whole.layout) ? whole : part_of(whole, cut(whole.layout)[0]),
+          gradients);
+  return is_ours ? nullptr : runtime::kAtenIsCheaper;
 }
 
 void multiply_batches(const Target& target, const Tensor& out, const Tensor& a, const Tensor& b) {
@@ -127,11 +171,12 @@ void multiply_add(const Target& target, const Tensor& out, const Tensor& self, c
     const Tensor place = separate_factors(out, a_place, b_place);
     const Tensor matrix =
         dispatch::allocate({a.numel(), b.numel()}, out.scalar_type(), out.device());
+    const View in_matrix = View::of(matrix.view(place.sizes()));
     if (values.defined()) {
-      matrix.view(place.sizes()).copy_(separate_factors(values, a_place, b_place));
+      pack(target, in_matrix, View::of(separate_factors(values, a_place, b_place)));
     }
     multiply_add(target, matrix, matrix, a.reshape({-1, 1}), b.flatten(), beta, alpha);
-    place.copy_(matrix.view(place.sizes()));
+    pack(target, View::of(place), in_matrix);
   }
 }
 

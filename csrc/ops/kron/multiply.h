@@ -12,7 +12,11 @@ namespace gems::ops::kron {
 void multiply(const runtime::Target& target, const at::Tensor& out, const at::Tensor& a,
               const at::Tensor& b, int64_t a_trailing = 0);
 
-// The same for the last two dimensions, where the others broadcast.
+// Why gems::enable leaves that product with PyTorch, or null. `sizes` are its result's.
+const char* why_aten(const runtime::Target& target, c10::IntArrayRef sizes, const at::Tensor& a,
+                     const at::Tensor& b, int64_t a_trailing = 0);
+
+// The same as `multiply` for the last two dimensions, where the others broadcast.
 void multiply_batches(const runtime::Target& target, const at::Tensor& out, const at::Tensor& a,
                       const at::Tensor& b);
 

@@ -4,37 +4,36 @@
 
 #include "kernels/kron_backward.h"
 #include "ops/kron/pieces.h"
-#include "ops/reduction.h"
 #include "ops/split_sums.h"
+#include "runtime/choice.h"
+#include "runtime/footprint.h"
 #include "runtime/launch.h"
 
 namespace gems::ops::kron {
 namespace {
 
 using kernels::KronBackward;
+using runtime::ceil_div;
+using runtime::Footprint;
 using runtime::Plan;
 using runtime::pointer_to;
 using runtime::Target;
 
-// The factor along which the lanes run: the one that is innermost in memory, unless it is too
-// small to occupy them. Its rows are then so short that lanes along the other still share sectors.
-int lane_factor(const Layout& layout, Index element_bytes) {
-  constexpr Index kSmallFactor = 32, kShortRowBytes = 32;
-  const int inner = layout.inner();
-  const bool small = layout.count(inner) <= std::min(kSmallFactor, layout.count(1 - inner)) &&
-                     layout.axes().front().size * element_bytes <= kShortRowBytes;
-  return small ? 1 - inner : inner;
-}
-
-Reduction::Tile tile_of(const KronBackward::Config& config) {
-  return {config.block_y, config.block_x, config.block_y, config.vector};
-}
+struct Pick {
+  int y;  // the factor along which the lanes run
+  const runtime::Variant<KronBackward>* variant;
+  runtime::Split split;
+};
 
 void set_layout(KronBackward::Args& args, const Layout& layout, int y) {
   args.x_count = layout.count(1 - y);
   args.y_count = layout.count(y);
   args.x_dims = layout.dims(1 - y);
   args.y_dims = layout.dims(y);
+}
+
+Index batch_stride(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.dim() > 0 ? tensor.stride(0) : 0;
 }
 
 KronBackward::Args describe(const at::Tensor& grad, const Side& x, const Side& y, Index batches) {
@@ -45,10 +44,9 @@ KronBackward::Args describe(const at::Tensor& grad, const Side& x, const Side& y
   args.x_grad = pointer_to(x.gradient);
   args.y_grad = pointer_to(y.gradient);
   if (batches > 1) {
-    const auto stride = [](const at::Tensor& each) { return each.defined() ? each.stride(0) : 0; };
-    args.grad_batch_stride = stride(grad);
-    args.x_batch_stride = stride(x.value);
-    args.y_batch_stride = stride(y.value);
+    args.grad_batch_stride = batch_stride(grad);
+    args.x_batch_stride = batch_stride(x.value);
+    args.y_batch_stride = batch_stride(y.value);
   }
   return args;
 }
@@ -65,35 +63,68 @@ KronBackward::Args part_of(KronBackward::Args args, const Piece& piece, int y) {
 
 using Plans = c10::SmallVector<Plan<KronBackward>, 1>;
 
-// All the pieces share one variant and one split, so that every sum has the same number of terms.
-void arrange(const Target& target, Plans& plans, Index batches, Index element_bytes) {
-  constexpr Index kWarpsPerSm = 16;  // one full wave, at the kernels' register budget
-  // Holds y's partial sums to a sixteenth of a 16-bit gradient's size.
-  constexpr Index kMinRowsPerSplit = 32;
-  const auto problem_of = [&](const Plan<KronBackward>& plan) {
-    return Reduction{plan.args.y_count, plan.args.x_count, batches, element_bytes,
-                     kMinRowsPerSplit};
-  };
-  const Reduction largest = problem_of(plans[0]);
-  const auto split_for = [&](const runtime::Variant<KronBackward>& variant) {
-    return largest.split(target, tile_of(variant.config), kWarpsPerSm / variant.warps);
-  };
-  plans[0].choose(
-      target,
-      [&](const auto& variant) {
-        return largest.cost(target, tile_of(variant.config), split_for(variant)) *
-               runtime::prefer_index32(variant);
-      },
-      [&](const auto& variant) {
-        return std::all_of(plans.begin() + 1, plans.end(),
-                           [&](const auto& plan) { return variant.accepts(plan.args); });
-      });
-  const runtime::Split split = split_for(*plans[0].variant);
-  for (Plan<KronBackward>& plan : plans) {
-    plan.variant = plans[0].variant;
-    plan.args.chunk = split.chunk;
-    plan.grid = {problem_of(plan).tiles(tile_of(plan.variant->config)), split.count};
+// One for each piece, with no variant yet.
+Plans plans_for(const KronBackward::Args& whole, c10::ArrayRef<Piece> pieces, int y) {
+  Plans plans;
+  for (const Piece& piece : pieces) {
+    plans.push_back({nullptr, pieces.size() > 1 ? part_of(whole, piece, y) : whole});
   }
+  return plans;
+}
+
+runtime::Work totals(const KronBackward::Args& args, const KronBackward::Config& tile,
+                     Index batches) {
+  const Index bytes = c10::elementSize(args.grad.dtype);
+  const auto of_grad = [&](double xs, double ys) {
+    return Footprint(bytes, args.y_dims, 0, ys).by(args.x_dims, 0, xs);
+  };
+  const double elements = 1.0 * batches * args.x_count * args.y_count,
+               lanes = runtime::kWarpSize * tile.vector;
+  const double steps =
+      1.0 * batches * ceil_div(args.x_count, tile.block_x) * ceil_div(args.y_count, tile.block_y);
+  const double across = std::min<double>({lanes, 1.0 * tile.block_y, 1.0 * args.y_count}),
+               down = std::max(lanes / tile.block_y, 1.0);
+  const Index run = args.y_dims[0].size;
+  return {.read_bytes = batches * of_grad(args.x_count, args.y_count).bytes(),
+          .written_bytes = 1.0 * bytes * (args.x_grad.span + args.y_grad.span),
+          .operations = elements,
+          .l2_bytes = steps * of_grad(tile.block_x, tile.block_y).bytes(),
+          .cut_bytes = elements / std::min(run, tile.block_y) * runtime::kSectorBytes *
+                       runtime::cuts(run * bytes),
+          .requests = elements / (across * down) * of_grad(down, across).lines()};
+}
+
+// All the pieces share one variant and one split, so that every sum has the same number of terms.
+// The first is the largest, and its price stands for them all.
+void offer_variants(runtime::Choice<Pick>& choice, const Plans& plans, int y, Index batches) {
+  const Target& target = choice.target();
+  const KronBackward::Args& args = plans[0].args;
+  const at::ScalarType dtype = args.grad.dtype;
+  runtime::for_each_variant<KronBackward>(target, args, [&](const auto& variant) {
+    if (!std::ranges::all_of(plans, variant.accepts, &Plan<KronBackward>::args)) {
+      return;
+    }
+    const KronBackward::Config& tile = variant.config;
+    const Index across = ceil_div(args.y_count, tile.block_y),
+                occupancy = runtime::occupancy(target, variant);
+    runtime::Work whole = totals(args, tile, batches);
+    whole.missed_bytes = std::max(whole.l2_bytes - whole.read_bytes, 0.0) *
+                         runtime::missed_share(target, whole.read_bytes);
+    add_partials(whole, args.x_grad.span, across, dtype);
+    for (const runtime::Split split : runtime::splits_to_offer(
+             target, ceil_div(args.x_count, tile.block_x), batches * across, occupancy)) {
+      runtime::Work work = whole;
+      add_partials(work, args.y_grad.span, split.count, dtype);
+      runtime::Candidate candidate = choice.candidate();
+      candidate.launch(variant, runtime::scheduled(target, work, batches * across * split.count,
+                                                   split.chunk, occupancy));
+      price_finish(target, candidate, {{args.x_grad.span, across}, {args.y_grad.span, split.count}},
+                   dtype);
+      choice.offer(
+          candidate.note(split.count, "splits").note(y ? "lanes along b" : "lanes along a"),
+          {y, &variant, split});
+    }
+  });
 }
 
 // For a factor with too many dimensions: the same sums, over a copy of `grad` as a matrix.
@@ -120,16 +151,34 @@ runtime::Dims with_batches(runtime::Dims dims, Index count, Index batches) {
 // `layout` is of one of the `batches`, which together fit 32-bit offsets if there are several.
 void run(const Target& target, const at::Tensor& grad, const Layout& layout, const Side& a,
          const Side& b, runtime::Scalar alpha, Index batches) {
-  const int y = lane_factor(layout, grad.element_size()), x = 1 - y;
-  KronBackward::Args whole = y ? describe(grad, a, b, batches) : describe(grad, b, a, batches);
-  whole.alpha = alpha;
-  set_layout(whole, layout, y);
+  const auto with_lanes_along = [&](int y) {
+    KronBackward::Args args = y ? describe(grad, a, b, batches) : describe(grad, b, a, batches);
+    args.alpha = alpha;
+    set_layout(args, layout, y);
+    return args;
+  };
   const auto pieces = cut(layout);
-  Plans plans;
-  for (const Piece& piece : pieces) {
-    plans.push_back({nullptr, pieces.size() > 1 ? part_of(whole, piece, y) : whole});
+  runtime::Key key(batches, batch_stride(grad), batch_stride(a.value), batch_stride(b.value));
+  for (const at::Tensor* tensor : {&grad, &a.value, &b.value, &a.gradient, &b.gradient}) {
+    key.add(pointer_to(*tensor));
   }
-  arrange(target, plans, batches, grad.element_size());
+  layout.add_to(key);
+  const Pick pick =
+      runtime::choose<Pick>(target, key, [&](runtime::Choice<Pick>& choice) {
+        for (const int y : {layout.inner(), 1 - layout.inner()}) {
+          offer_variants(choice, plans_for(with_lanes_along(y), pieces, y), y, batches);
+        }
+      }).value();
+
+  const int y = pick.y, x = 1 - y;
+  const KronBackward::Args whole = with_lanes_along(y);
+  Plans plans = plans_for(whole, pieces, y);
+  for (Plan<KronBackward>& plan : plans) {
+    plan.variant = pick.variant;
+    plan.args.chunk = pick.split.chunk;
+    plan.grid = {batches * ceil_div(plan.args.y_count, pick.variant->config.block_y),
+                 pick.split.count};
+  }
 
   // Pieces that cover the same range of a factor each add their own splits to that range's sums.
   const auto splits_before = [&](size_t end, int factor, Index first) {
@@ -159,7 +208,7 @@ void run(const Target& target, const at::Tensor& grad, const Layout& layout, con
 
 void differentiate(const Target& target, const at::Tensor& grad, const Side& a, const Side& b,
                    runtime::Scalar alpha) {
-  const Layout layout(grad, a.factor(), b.factor(), {.gradients = true});
+  const Layout layout(grad.strides(), a.factor(), b.factor(), {.gradients = true});
   if (!layout.fits_kernels()) {
     return differentiate_as_matrix(target, grad, a, b, alpha);
   }
@@ -186,7 +235,8 @@ void differentiate_batches(const Target& target, const at::Tensor& grad, const S
   const auto item = [](const Factor& all) {
     return Factor{all.sizes.slice(1), all.strides.slice(!all.strides.empty())};
   };
-  const Layout layout(grad[0], item(a.factor()), item(b.factor()), {.gradients = true});
+  const Layout layout(grad.strides().slice(1), item(a.factor()), item(b.factor()),
+                      {.gradients = true});
   run(target, grad, layout, a, b, {1}, batches);
 }
 

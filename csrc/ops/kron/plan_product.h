@@ -1,10 +1,10 @@
-// Chooses between the two kernels that form Kronecker products: gems_kernels/kron.py.
+// Chooses among the candidates for a Kronecker product: gems_kernels/kron.py.
 #pragma once
 
 #include <optional>
 
 #include "ops/kron/layout.h"
-#include "runtime/target.h"
+#include "runtime/choice.h"
 
 namespace gems::ops::kron {
 
@@ -23,5 +23,8 @@ struct Problem {
 };
 
 void run(const runtime::Target& target, const Problem& problem);
+
+// Whether gems::enable should take it, where autograd will want so many factors' `gradients`.
+bool is_priced_below_aten(const runtime::Target& target, const Problem& problem, int gradients);
 
 }  // namespace gems::ops::kron

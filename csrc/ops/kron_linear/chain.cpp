@@ -77,12 +77,10 @@ Tensor apply(const Step& step, const Tensor& factor, const Tensor& tokens, Tenso
                         : gems::bmm_out(place, left, right);
 }
 
-// The last two factors are a layer of their own, on shorter tokens, which may be one kernel. A
-// last factor of few columns would leave its tiles mostly empty.
+// The last two factors are a layer of their own, on shorter tokens, which is one kernel where that
+// is priced lower.
 bool are_fusable(const Step& step, const Step& next, at::TensorList factors) {
-  constexpr int64_t kLeastWidth = 32;
-  return std::min(step.factor, next.factor) == factors.size() - 2 &&
-         factors.back().size(1) >= kLeastWidth;
+  return std::min(step.factor, next.factor) == factors.size() - 2;
 }
 
 // The sum over `outer` and `inner` of the step's gradient times what the step was given.

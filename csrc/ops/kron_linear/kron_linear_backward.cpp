@@ -32,7 +32,7 @@ Tensors on_chip(const runtime::Target& target, const Tensor& grad, const Tensor&
   for (const int64_t operand : wanted.slice(wanted[0] == 0)) {
     found[operand] = like(factors[operand - 1]);
   }
-  if (!fused_gradients(target, grad, input, factors, TensorList(found).slice(1))) {
+  if (!fused_gradients(target, grad, input, factors, TensorList(found).slice(1), wanted[0] == 0)) {
     return {};
   }
   if (wanted[0] == 0) {

@@ -1,10 +1,14 @@
 #include "ops/kron_linear/plan_fused.h"
 
+#include <ATen/TensorUtils.h>
+
 #include "kernels/kron_linear.h"
 #include "kernels/kron_linear_backward.h"
-#include "ops/matmul/product.h"
+#include "ops/kron_linear/chain_price.h"
+#include "ops/matmul/multiply.h"
 #include "ops/split_sums.h"
-#include "runtime/launch.h"
+#include "runtime/choice.h"
+#include "runtime/footprint.h"
 
 namespace gems::ops::kron_linear {
 namespace {
@@ -19,46 +23,86 @@ using runtime::Plan;
 using runtime::pointer_to;
 using runtime::Target;
 
-// Spares a call that no variant takes the copies below.
-bool may_fit(const Tensor& input, at::TensorList factors) {
-  const bool is_fp32 = input.scalar_type() == at::kFloat;
-  const Index largest_first = is_fp32 ? 64 : 128, widest_second = is_fp32 ? 64 : 384;
-  return factors.size() == 2 && (input.element_size() == 2 || is_fp32) && input.numel() > 0 &&
-         std::max(factors[0].size(0), factors[0].size(1)) <= largest_first &&
-         factors[1].size(1) <= widest_second;
-}
+constexpr const char* kChain = "a product for each factor";
 
-// With the leading dimensions as one, which copies only where their strides do not allow it.
-Tensor as_rows(const Tensor& tokens) {
-  return tokens.dim() == 2 || tokens.is_contiguous() ? tokens
-                                                     : tokens.reshape({-1, tokens.size(-1)});
-}
+// What a plan reads: tensors where they lie, or the dense copies that it would make of them.
+class Operands {
+ public:
+  explicit Operands(bool copies) : copies_(copies) {}
 
-// Each of `as_rows` as a matrix of `width` columns.
-Batch as_matrices(const Tensor& rows, Index width) {
-  const Index features = rows.size(-1), step = features > 1 ? rows.stride(-1) : 1;
-  const Index pitch = rows.numel() == features ? 0 : rows.dim() == 2 ? rows.stride(0) : features;
-  return {pointer_to(rows), pitch, width * step, step, (features - 1) * step + 1};
-}
+  // Each token as a matrix of `width` columns. It is copied only if its leading dimensions do not
+  // merge.
+  Batch matrices(const Tensor& tokens, Index width) {
+    const Index features = tokens.size(-1), count = tokens.numel() / features;
+    const auto strides = at::detail::computeStride(tokens.sizes(), tokens.strides(),
+                                                   c10::DimVector{count, features});
+    const View rows = strides ? View{pointer_to(tokens), {count, features}, *strides}
+                              : dense(tokens, {count, features});
+    const Index step = features > 1 ? rows.strides[1] : 1;
+    return {rows.data, count > 1 ? rows.strides[0] : 0, width * step, step,
+            (features - 1) * step + 1};
+  }
 
-Tensor with_a_unit_stride(const Tensor& matrix) {
-  return matrix.stride(0) == 1 || matrix.stride(1) == 1 ? matrix : matrix.contiguous();
-}
+  View with_a_unit_stride(const Tensor& matrix) {
+    return matrix.stride(0) == 1 || matrix.stride(1) == 1 ? View::of(matrix)
+                                                          : dense(matrix, matrix.sizes());
+  }
+
+  bool has_copies() const { return has_copies_; }
+
+ private:
+  View dense(const Tensor& tensor, c10::IntArrayRef sizes) {
+    View view = View::fresh(sizes, tensor.scalar_type());
+    has_copies_ = true;
+    if (copies_) {
+      view.data = pointer_to(kept_.emplace_back(tensor.contiguous()));
+    }
+    return view;
+  }
+
+  bool copies_, has_copies_ = false;
+  c10::SmallVector<Tensor, 3> kept_;
+};
 
 template <class Args>
-Args arguments_for(const Tensor& rows, const Tensor& a, const Tensor& b) {
+Args arguments_for(Operands& operands, const Tensor& input, const Tensor& a, const Tensor& b) {
   Args args;
-  args.x = as_matrices(rows, b.size(1));
+  const View second = operands.with_a_unit_stride(b);
+  args.x = operands.matrices(input, b.size(1));
   args.a = matmul::as_batch(a);
-  args.b = pointer_to(b);
-  args.b_by_columns = b.stride(0) == 1 && b.stride(1) != 1;
-  args.b_pitch = b.stride(args.b_by_columns);
+  args.b = second.data;
+  args.b_by_columns = second.strides[0] == 1 && second.strides[1] != 1;
+  args.b_pitch = second.strides[args.b_by_columns];
   args.a_rows = a.size(0);
   args.a_columns = a.size(1);
   args.b_rows = b.size(0);
   args.b_columns = b.size(1);
-  args.tokens = rows.numel() / rows.size(-1);
+  args.tokens = input.numel() / input.size(-1);
   return args;
+}
+
+// Null for the chain.
+template <class Kernel>
+using Pick = const runtime::Variant<Kernel>*;
+
+template <class Args>
+runtime::Key key_of(const Args& args, const Tensor& b) {
+  return runtime::Key(args.x, args.a, args.b, b.strides(), args.a_rows, args.a_columns, args.b_rows,
+                      args.b_columns, args.tokens, matmul::allows_tf32());
+}
+
+// Of reading a token's matrices and writing or reading its result's, with the columns in `slabs`.
+template <class Args>
+runtime::Work streaming(const Args& args, Index slabs, Index vector) {
+  const Index bytes = c10::elementSize(args.x.data.dtype);
+  const double in = 1.0 * args.tokens * args.a_columns * args.b_columns * bytes;
+  const double out = 1.0 * args.tokens * args.a_rows * args.b_rows * bytes;
+  return {.read_bytes = in,
+          .written_bytes = out,
+          .l2_bytes = slabs * in + out,
+          .cut_bytes = slabs * in * runtime::cuts(args.b_columns * bytes) +
+                       out * runtime::cuts(args.b_rows * bytes),
+          .requests = (slabs * in + out) / (runtime::kWarpSize * vector * bytes)};
 }
 
 bool lie_end_to_end(const Batch& tokens, Index rows) {
@@ -120,135 +164,162 @@ Shares share_out(const Target& target, const KronLinear::Args& args,
                               runtime::occupancy(target, variant))};
 }
 
-// Of one multiprocessor. The figures are fitted to sweeps on an H200.
-double cycles(const Target& target, const KronLinear::Args& args,
-              const runtime::Variant<KronLinear>& variant) {
-  constexpr double kPerMultiplyAdd = 1 / 2000.0, kPerKeptElement = 0.2, kStepWait = 600;
-  constexpr double kPerCopied = 0.03, kPerScalar = 0.3;
-  constexpr double kPerVectorElement = 0.24;  // shared among the warps
-  constexpr double kBiasBranch = 1.1;
-  // Each slab reads and mixes the tokens again. Past this many the chain is faster, unless the
-  // tokens are so few that a second launch is what counts.
-  constexpr Index kMostSlabs = 4, kFewSteps = 2;
-  constexpr double kLeastUsedShare = 0.2;  // of an fp32 tile, under which the chain is faster
-
-  const KronLinear::Config& tile = variant.config;
-  const auto [group, slabs, split] = share_out(target, args, variant);
-  const Index programs = ceil_div(split.count * slabs, target.multiprocessors);
-  const double k = tile.block_in * tile.in_blocks, n = tile.block_out * tile.out_blocks;
-  const double used = group * (args.a_columns * args.b_columns + args.a_rows * args.b_rows) /
-                      (slabs * tile.rows * (k + n));
-  if ((slabs > kMostSlabs && programs * split.chunk > kFewSteps) ||
-      (tile.bf16x6 && used < kLeastUsedShare)) {
-    return std::numeric_limits<double>::infinity();
+void offer_forward(runtime::Choice<Pick<KronLinear>>& choice, const KronLinear::Args& args) {
+  const Target& target = choice.target();
+  for (const auto& variant : KronLinear::variants) {
+    const KronLinear::Config& tile = variant.config;
+    if (args.b_columns > tile.block_in * tile.in_blocks || (!tile.bias && args.bias.data.address) ||
+        group_of(args, args.out, tile) == 0 || !runtime::runs_on(target, variant) ||
+        !variant.accepts(fitted(args, tile))) {
+      continue;
+    }
+    const auto [group, slabs, split] = share_out(target, args, variant);
+    // With TMA the tokens that fill no group go one at a time.
+    const Index steps = split.chunk + (tile.tma ? args.tokens % group : 0);
+    const runtime::Work work =
+        runtime::scheduled(target, streaming(args, slabs, tile.vector), slabs * split.count, steps,
+                           runtime::occupancy(target, variant));
+    choice.offer(choice.candidate().launch(variant, work), &variant);
   }
-  const double per_element = tile.tma          ? kPerCopied
-                             : tile.vector > 1 ? kPerVectorElement / variant.warps
-                                               : kPerScalar;
-  const double step = tile.rows * (k * (tile.rows + n) * kPerMultiplyAdd + (k + n) * per_element) *
-                      (tile.bias ? kBiasBranch : 1);
-  const Index left_over = tile.tma ? args.tokens % group : 0;
-  return (tile.rows * tile.rows + k * n) * kPerKeptElement +
-         (split.chunk * programs + left_over) * step + (split.chunk + left_over) * kStepWait;
 }
 
-Plan<KronLinear> plan_forward(const Target& target, const KronLinear::Args& args) {
-  Plan<KronLinear> plan;
-  plan.choose_fitted(
-      target, [&](const auto& variant) { return fitted(args, variant.config); },
-      [&](const auto& variant) { return cycles(target, args, variant); },
-      [&](const auto& variant) {
-        const KronLinear::Config& tile = variant.config;
-        return args.b_columns <= tile.block_in * tile.in_blocks &&
-               (tile.bias || !args.bias.data.address) && group_of(args, args.out, tile) > 0;
-      });
-  if (plan.variant) {
-    const Shares shares = share_out(target, args, *plan.variant);
-    plan.args.chunk = shares.groups.chunk * shares.group;
-    plan.grid = {shares.slabs, shares.groups.count};
-  }
-  return plan;
-}
-
-// In proportion to the time for one token.
-double time_per_token(const KronLinearBackward::Args& args,
-                      const KronLinearBackward::Config& tile) {
-  constexpr double kScalarCost = 2.1, kGroupsCost = 1.1;  // the latter for registers that spill
-  const auto group = static_cast<double>(group_of(args, args.grad, tile));
-  return tile.rows * tile.rows * tile.block * (tile.vector > 1 ? 1 : kScalarCost) *
-         (tile.groups ? kGroupsCost : 1) / group;
-}
-
-Plan<KronLinearBackward> plan_backward(const Target& target, const KronLinearBackward::Args& args) {
+runtime::Split share_out(const Target& target, const KronLinearBackward::Args& args,
+                         const runtime::Variant<KronLinearBackward>& variant) {
   constexpr Index kMinSteps = 2;  // with fewer, a program writes more partial sums than it reads
-  Plan<KronLinearBackward> plan;
-  plan.choose_fitted(
-      target,
-      [&](const auto& variant) {
-        KronLinearBackward::Args own = args;
-        own.group = group_of(args, args.grad, variant.config);
-        return own;
-      },
-      [&](const auto& variant) { return time_per_token(args, variant.config); },
-      [&](const auto& variant) {
-        return group_of(args, args.grad, variant.config) > 0 &&
-               std::max(args.b_rows, args.b_columns) <= variant.config.block;
-      });
-  if (plan.variant) {
-    const Index group = plan.args.group;
-    const auto split = runtime::split_loop(target, ceil_div(args.tokens, group), 1,
-                                           runtime::occupancy(target, *plan.variant), kMinSteps);
-    plan.args.chunk = split.chunk * group;
-    plan.grid = {1, split.count};
+  return runtime::split_loop(target, ceil_div(args.tokens, args.group), 1,
+                             runtime::occupancy(target, variant), kMinSteps);
+}
+
+void offer_backward(runtime::Choice<Pick<KronLinearBackward>>& choice,
+                    const runtime::Candidate& start, KronLinearBackward::Args args) {
+  const Target& target = choice.target();
+  for (const auto& variant : KronLinearBackward::variants) {
+    const KronLinearBackward::Config& tile = variant.config;
+    args.group = group_of(args, args.grad, tile);
+    if (args.group == 0 || std::max(args.b_rows, args.b_columns) > tile.block ||
+        !runtime::runs_on(target, variant) || !variant.accepts(args)) {
+      continue;
+    }
+    const auto [steps, programs] = share_out(target, args, variant);
+    const at::ScalarType dtype = args.x.data.dtype;
+    runtime::Work work = streaming(args, 1, tile.vector);
+    work.read_bytes += std::exchange(work.written_bytes, 0);
+    add_partials(work, args.a_grad.span, programs * args.group, dtype);
+    add_partials(work, args.b_grad.span, programs, dtype);
+    runtime::Candidate candidate = start;
+    candidate.launch(variant, runtime::scheduled(target, work, programs, steps,
+                                                 runtime::occupancy(target, variant)));
+    price_finish(target, candidate,
+                 {{args.a_grad.span, programs * args.group}, {args.b_grad.span, programs}}, dtype);
+    choice.offer(candidate, &variant);
   }
-  return plan;
+}
+
+KronLinear::Args forward_arguments(Operands& operands, const Batch& out, const Tensor& input,
+                                   at::TensorList factors, const Tensor& bias) {
+  auto args = arguments_for<KronLinear::Args>(operands, input, factors[0], factors[1]);
+  args.out = out;
+  const Index step = !bias.defined() ? 1 : bias.numel() > 1 ? bias.stride(0) : 0;
+  args.bias = {pointer_to(bias), 0, args.b_rows * step, step, pointer_to(bias).span};
+  return args;
+}
+
+void offer_all(runtime::Choice<Pick<KronLinear>>& choice, const KronLinear::Args& args,
+               at::TensorList factors) {
+  offer_forward(choice, args);
+  runtime::Candidate chain = choice.candidate();
+  price_chain(choice.target(), chain.note(kChain), args.tokens, factors);
+  choice.offer(chain, nullptr);
+}
+
+// The input's gradient is kron_linear of the incoming one, with the factors transposed.
+void price_input_gradient(const Target& target, runtime::Candidate& candidate, const Tensor& grad,
+                          at::TensorList factors) {
+  const std::array transposed = {factors[0].t(), factors[1].t()};
+  const Index width = factors[1].size(1), features = factors[0].size(1) * width;
+  const Batch out{unallocated(grad.numel() / grad.size(-1) * features, grad.scalar_type()),
+                  features, width, 1, features};
+  Operands planned(/*copies=*/false);
+  runtime::Choice<Pick<KronLinear>> choice(target, candidate.is_described());
+  offer_all(choice, forward_arguments(planned, out, grad, transposed, {}), transposed);
+  candidate.add(choice.best());
 }
 
 }  // namespace
 
 bool fused(const Target& target, const Tensor& out, const Tensor& input, at::TensorList factors,
            const Tensor& bias) {
-  if (!may_fit(input, factors)) {
+  if (factors.size() != 2 || input.numel() == 0) {
     return false;
   }
-  const Tensor rows = as_rows(input), b = with_a_unit_stride(factors[1]);
-  auto args = arguments_for<KronLinear::Args>(rows, factors[0], b);
-  args.out = as_matrices(out, args.b_rows);
-  const Index step = !bias.defined() ? 1 : bias.numel() > 1 ? bias.stride(0) : 0;
-  args.bias = {pointer_to(bias), 0, args.b_rows * step, step, pointer_to(bias).span};
-  args.launches_dependents = target.may_launch_dependents;
-  const Plan<KronLinear> plan = plan_forward(target, args);
-  if (plan.variant) {
-    runtime::launch(target, plan);
+  Operands planned(/*copies=*/false), stored(/*copies=*/true);
+  const Batch results = planned.matrices(out, factors[1].size(0));
+  KronLinear::Args args = forward_arguments(planned, results, input, factors, bias);
+  runtime::Key key = key_of(args, factors[1]);
+  key.add(args.out, args.bias);
+  const auto* variant = *runtime::choose<Pick<KronLinear>>(
+      target, key, [&](auto& choice) { offer_all(choice, args, factors); });
+  if (!variant) {
+    return false;
   }
-  return plan.variant != nullptr;
+  if (planned.has_copies()) {
+    args = forward_arguments(stored, results, input, factors, bias);
+  }
+  const Shares shares = share_out(target, args, *variant);
+  Plan<KronLinear> plan{
+      variant, fitted(args, variant->config), {shares.slabs, shares.groups.count}};
+  plan.args.chunk = shares.groups.chunk * shares.group;
+  plan.args.launches_dependents = target.may_launch_dependents;
+  runtime::launch(target, plan);
+  return true;
 }
 
 bool fused_gradients(const Target& target, const Tensor& grad, const Tensor& input,
-                     at::TensorList factors, at::TensorList gradients) {
-  if (input.element_size() != 2 || !may_fit(input, factors)) {
+                     at::TensorList factors, at::TensorList gradients, bool with_input) {
+  if (input.numel() == 0) {
     return false;
   }
-  const Tensor rows = as_rows(input), grad_rows = as_rows(grad), b = with_a_unit_stride(factors[1]);
-  auto given = arguments_for<KronLinearBackward::Args>(rows, factors[0], b);
-  given.grad = as_matrices(grad_rows, given.b_rows);
-  given.a_grad = pointer_to(gradients[0]);
-  given.b_grad = pointer_to(gradients[1]);
-  Plan<KronLinearBackward> plan = plan_backward(target, given);
-  if (!plan.variant) {
+  const auto arguments = [&](Operands& operands) {
+    auto args = arguments_for<KronLinearBackward::Args>(operands, input, factors[0], factors[1]);
+    args.grad = operands.matrices(grad, args.b_rows);
+    args.a_grad = pointer_to(gradients[0]);
+    args.b_grad = pointer_to(gradients[1]);
+    return args;
+  };
+  Operands planned(/*copies=*/false), stored(/*copies=*/true);
+  const KronLinearBackward::Args given = arguments(planned);
+  runtime::Key key = key_of(given, factors[1]);
+  key.add(given.grad, given.a_grad, given.b_grad, with_input);
+  const auto* variant = *runtime::choose<Pick<KronLinearBackward>>(target, key, [&](auto& choice) {
+    runtime::Candidate start = choice.candidate(), chain = start;
+    if (with_input) {
+      price_input_gradient(target, start, grad, factors);
+    }
+    offer_backward(choice, start, given);
+    price_chain_gradients(target, chain.note(kChain), given.tokens, factors,
+                          {with_input, gradients[0].defined(), gradients[1].defined()});
+    choice.offer(chain, nullptr);
+  });
+  if (!variant) {
     return false;
   }
+  Plan<KronLinearBackward> plan{variant, arguments(stored)};
   auto& args = plan.args;
-  const SplitSums a_sums(args.a_grad.span, plan.grid[1] * args.group, grad.scalar_type(),
+  args.group = group_of(args, args.grad, variant->config);
+  const runtime::Split split = share_out(target, args, *variant);
+  args.chunk = split.chunk * args.group;
+  plan.grid = {1, split.count};
+  const SplitSums a_sums(args.a_grad.span, split.count * args.group, grad.scalar_type(),
                          target.device);
-  const SplitSums b_sums(args.b_grad.span, plan.grid[1], grad.scalar_type(), target.device);
+  const SplitSums b_sums(args.b_grad.span, split.count, grad.scalar_type(), target.device);
   args.a_partials = a_sums.partials();
   args.b_partials = b_sums.partials();
   runtime::launch(target, plan);
   const auto in_order = [](const Tensor& factor) {
     return runtime::Dims{result_dim(factor.numel(), 1)};
   };
-  finish(target, {args.a_grad, in_order(factors[0]), a_sums}, {args.b_grad, in_order(b), b_sums});
+  finish(target, {args.a_grad, in_order(factors[0]), a_sums},
+         {args.b_grad, in_order(factors[1]), b_sums});
   return true;
 }
 

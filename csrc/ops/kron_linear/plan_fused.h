@@ -1,5 +1,5 @@
-// kron_linear with two factors that fit on chip. Each function returns false, with nothing
-// done, for any other call. No tensor is empty.
+// Chooses between kron_linear's chain and its kernels for two factors that fit on chip. Each
+// function returns false, with nothing done, where the chain is to do the call.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -8,12 +8,13 @@
 
 namespace gems::ops::kron_linear {
 
-// `out` is contiguous. `bias` may be undefined.
+// `out` is contiguous, and not empty. `bias` may be undefined.
 bool fused(const runtime::Target& target, const at::Tensor& out, const at::Tensor& input,
            at::TensorList factors, const at::Tensor& bias);
 
-// Writes those of `gradients` that are defined, which are contiguous.
+// Writes those of the two factors' `gradients` that are defined, which are contiguous. `grad` is
+// not empty. The caller forms the input's gradient too, `with_input`.
 bool fused_gradients(const runtime::Target& target, const at::Tensor& grad, const at::Tensor& input,
-                     at::TensorList factors, at::TensorList gradients);
+                     at::TensorList factors, at::TensorList gradients, bool with_input);
 
 }  // namespace gems::ops::kron_linear

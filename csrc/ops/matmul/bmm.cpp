@@ -9,7 +9,6 @@
 #include "dispatch/override.h"
 #include "dispatch/scalars.h"
 #include "gems/gems.h"
-#include "ops/matmul/cublas_policy.h"
 #include "ops/matmul/gradient.h"
 #include "ops/matmul/multiply.h"
 #include "runtime/trace.h"
@@ -40,16 +39,6 @@ Result check_batches(const char* op, const Tensor& a, const Tensor& b) {
   return {{a.sym_size(0), a.sym_size(1), b.sym_size(2)}, a.scalar_type()};
 }
 
-// The gradient of a sum has no stride of 1, which would leave it to the general variant. One row of
-// it in memory is enough for vector loads.
-Tensor with_a_stored_row(const Tensor& operand) {
-  constexpr int64_t kManyRows = 64;
-  const bool one_value = operand.stride(1) == 0 && operand.stride(2) == 0;
-  return one_value && operand.size(1) >= kManyRows
-             ? operand.narrow(1, 0, 1).contiguous().expand_as(operand)
-             : operand;
-}
-
 // Copies what is stored of a conjugate view, and leaves it expanded.
 Tensor without_conjugate_bit(Tensor bias) {
   for (int64_t d = 0; bias.is_conj() && d < bias.dim(); ++d) {
@@ -58,20 +47,34 @@ Tensor without_conjugate_bit(Tensor bias) {
   return bias.resolve_conj();
 }
 
+Product product_of(Batch out, const Tensor& bias, const Tensor& a, const Tensor& b) {
+  return {a.size(0), a.size(1),   b.size(2),   a.size(2),
+          out,       as_batch(a), as_batch(b), as_batch(bias)};
+}
+
+// `bias` is undefined where it is not read, and `out` where it is a new tensor.
+const char* why_cublas(const runtime::Target& target, const Tensor& out, const Tensor& bias,
+                       const Tensor& a, const Tensor& b) {
+  const std::array sizes = {a.size(0), a.size(1), b.size(2)};
+  if (std::ranges::find(sizes, 0) != sizes.end()) {
+    return nullptr;
+  }
+  const Batch result =
+      out.defined() ? as_batch(out) : as_batch(View::fresh(sizes, a.scalar_type()));
+  return why_aten(target, product_of(result, bias, a, b), Rival::kBmm);
+}
+
 // `bias` is undefined for bmm.
-void compute(const runtime::Target& target, Tensor out, const Tensor& bias, const Tensor& batch1,
-             const Tensor& batch2, const Scalar& beta, const Scalar& alpha) {
-  const Tensor a = with_a_stored_row(batch1), b = with_a_stored_row(batch2);
-  Product product{a.size(0),     a.size(1),   b.size(2),   a.size(2),
-                  as_batch(out), as_batch(a), as_batch(b), {}};
+void compute(const runtime::Target& target, Tensor out, const Tensor& bias, const Tensor& a,
+             const Tensor& b, const Scalar& beta, const Scalar& alpha) {
   const bool has_bias = !is_zero(beta, out.scalar_type());
+  const Tensor addend = has_bias ? without_conjugate_bit(bias) : Tensor();
+  Product product = product_of(as_batch(out), addend, a, b);
   product.alpha = a.size(2) > 0 ? coefficient(alpha, a.is_neg() != b.is_neg()) : runtime::Scalar{};
   product.conjugate_a = a.is_conj();
   product.conjugate_b = b.is_conj();
-  const Tensor addend = has_bias ? without_conjugate_bit(bias) : Tensor();
   product.beta = has_bias ? coefficient(beta, addend.is_neg()) : runtime::Scalar{};
-  product.bias = as_batch(addend);
-  if (multiply(target, product) ||
+  if (multiply(target, product, Rival::kBmm) ||
       runtime::note_hand_over("cuBLAS: a product of float64 or complex matrices")) {
     return;
   }
@@ -96,7 +99,7 @@ struct Bmm {
 
   static const char* why_aten(const runtime::Target& target, const Tensor& self,
                               const Tensor& mat2) {
-    return why_cublas(target, self, mat2, /*copies_bias=*/false);
+    return why_cublas(target, {}, {}, self, mat2);
   }
 
   static Tensor autograd(c10::DispatchKeySet keys, const Tensor& self, const Tensor& mat2) {
@@ -139,22 +142,28 @@ struct Baddbmm {
     return at::baddbmm(self, batch1, batch2, beta, alpha);
   }
 
-  static const char* why_aten(const runtime::Target& target, const Tensor&, const Tensor& batch1,
-                              const Tensor& batch2, const Scalar& beta, const Scalar& alpha) {
+  static const char* why_aten_into(const Tensor& out, const runtime::Target& target,
+                                   const Tensor& self, const Tensor& batch1, const Tensor& batch2,
+                                   const Scalar& beta, const Scalar& alpha) {
     if (is_zero(alpha, batch1.scalar_type())) {
       return "ATen: cuBLAS skips the product at alpha=0";
     }
-    const bool has_bias = !is_zero(beta, batch1.scalar_type());
-    return why_cublas(target, batch1, batch2, has_bias);
+    return why_cublas(target, out, is_zero(beta, batch1.scalar_type()) ? Tensor() : self, batch1,
+                      batch2);
+  }
+
+  static const char* why_aten(const runtime::Target& target, const Tensor& self,
+                              const Tensor& batch1, const Tensor& batch2, const Scalar& beta,
+                              const Scalar& alpha) {
+    return why_aten_into({}, target, self, batch1, batch2, beta, alpha);
   }
 };
 
 struct InPlace : dispatch::ScaledSum<Baddbmm>::InPlace {
-  // In place, ATen has no bias to copy first, so gems has no more of a lead than without one.
   static const char* why_aten(const runtime::Target& target, const Tensor& self,
-                              const Tensor& batch1, const Tensor& batch2, const Scalar&,
+                              const Tensor& batch1, const Tensor& batch2, const Scalar& beta,
                               const Scalar& alpha) {
-    return Baddbmm::why_aten(target, self, batch1, batch2, 0, alpha);
+    return Baddbmm::why_aten_into(self, target, self, batch1, batch2, beta, alpha);
   }
 };
 

@@ -2,72 +2,115 @@
 
 #include <ATen/Context.h>
 
-#include "ops/matmul/plans.h"
+#include "dispatch/tensors.h"
+#include "ops/matmul/cublas.h"
+#include "ops/matmul/forms.h"
+#include "ops/pack.h"
 
 namespace gems::ops::matmul {
 namespace {
 
-// Where every batch shares b and the other matrices lie end to end, those make one tall matrix.
-Product stacked(Product product) {
-  std::array<Batch*, 3> tensors = {&product.out, &product.a, &product.bias};
-  const auto continues = [&](const Batch* tensor) {
-    return product.rows == 1 || tensor->batch_stride == product.rows * tensor->row_stride;
-  };
-  if (product.b.batch_stride == 0 && std::all_of(tensors.begin(), tensors.end(), continues)) {
-    for (Batch* tensor : tensors) {
-      const Index row_stride = product.rows == 1 ? tensor->batch_stride : tensor->row_stride;
-      *tensor = {tensor->data, 0, row_stride, tensor->column_stride, tensor->data.span};
+using runtime::Candidate;
+using Choice = runtime::Choice<Pick>;
+using Packing = Form::Packing;
+
+bool has_tiles(const Product& product) {
+  return product.element_bytes() <= static_cast<Index>(sizeof(float));
+}
+
+// gems has no tiles for fp64 and complex matrices, so even a call by name may go to cuBLAS.
+Target for_a_call_by_name(const Target& target, const Product& product) {
+  constexpr Index kTinyProduct = 8 * 8 * 8;  // multiply-adds: these always run on gems' kernels
+  const bool is_ours = has_tiles(product) || product.rows == 1 || product.columns == 1 ||
+                       product.size_k <= kTinyProduct / product.rows / product.columns;
+  return is_ours ? target : target.beside_aten();
+}
+
+void offer_kernels(Choice& choice, Candidate start, Form form, const Product& product) {
+  const Offers offers(choice, start, form, product);
+  offer_elementwise(offers);
+  if (product.size_k == 0) {
+    return;
+  }
+  if (product.columns == 1) {
+    return offer_vectors(offers);
+  }
+  if (has_tiles(product)) {
+    if (product.dtype() != at::kFloat || allows_tf32()) {
+      offer_tma(offers);
     }
-    product.rows *= std::exchange(product.batches, 1);
+    offer_strips(offers);
+    offer_pointers(offers);
   }
-  return product;
-}
-
-// The kernels write rows, and the vector kernels want the vector on the right.
-Product oriented(const Product& product) {
-  const bool flip = product.columns > 1 && (product.rows == 1 || product.out.column_major());
-  return flip ? product.transposed() : product;
-}
-
-// A product with few rows or columns, as a batch of matrix-vector products with one matrix.
-Product as_vectors(const Product& given) {
-  Product product = given.rows < given.columns ? given.transposed() : given;
-  for (Batch* tensor : {&product.out, &product.b, &product.bias}) {
-    tensor->batch_stride = std::exchange(tensor->column_stride, 0);
+  if (product.batches == 1) {
+    form.as_vectors = true;
+    offer_vectors({choice, start.note("a vector at a time"), form, as_vectors(product)});
   }
-  product.batches = std::exchange(product.columns, 1);
-  return product;
 }
 
-template <class... Plans>
-void run_cheapest(const Target& target, const Product& product, Plans&&... plans) {
-  const double least = std::min({plans.cost...});
-  // The fold stops at the first.
-  static_cast<void>(((plans.cost == least && (run(target, product, plans), true)) || ...));
-}
+// An operand as the kernel would read it, and what it takes to get it there.
+struct Prepared {
+  Packing packing;
+  Batch batch;
+  Candidate copy;
+};
 
-void multiply_matrices(const Target& target, const Product& product) {
-  // A few vectors are spread over the whole GPU, where tiles would walk a long K on a few
-  // multiprocessors. But each reads the matrix from L2 again.
-  constexpr Index kFewVectors = 32;
-  // mv's plan prices those reads as if from DRAM. These scale its cost, by the width of its loads.
-  constexpr double kVectorsFromCache = 1.1, kScalarsFromCache = 0.55;
-
-  const bool exact_fp32 = product.dtype() == at::kFloat && !allows_tf32();
-  auto tma = exact_fp32 ? Plan<kernels::MatmulTma>() : plan_tma(target, product);
-  const bool in_tf32 = product.dtype() == at::kFloat && tma.variant;
-  auto strips = in_tf32 ? Plan<kernels::MatmulStrips>() : plan_strips(target, product);
-  auto pointers = plan_pointers(target, product);
-  auto tiny = plan_tiny(target, product);
-  if (product.batches == 1 && std::min(product.rows, product.columns) <= kFewVectors) {
-    const Product batch = as_vectors(product);
-    auto vectors = plan_vectors(target, batch);
-    const double share = vectors.variant->config.vector > 1 ? kVectorsFromCache : kScalarsFromCache;
-    if (vectors.cost * share < std::min({tiny.cost, tma.cost, strips.cost, pointers.cost})) {
-      return run(target, batch, vectors);
+c10::SmallVector<Prepared, 3> preparations(const Choice& choice, const Operand& operand,
+                                           const Batch& given, const std::string& name) {
+  c10::SmallVector<Prepared, 3> found;
+  for (const Packing packing : operand.packings()) {
+    Prepared& each = found.emplace_back(Prepared{packing, given, choice.candidate()});
+    if (packing != Packing::kNone) {
+      const View copy = operand.packed(packing);
+      each.batch = as_batch(copy);
+      each.copy.note(name + (packing == Packing::kByRows ? " by rows" : " by columns"));
+      each.copy.with_scratch(copy.data.bytes());
+      price_pack(choice.target(), each.copy, copy, operand.view());
     }
   }
-  run_cheapest(target, product, tiny, tma, strips, pointers);
+  return found;
+}
+
+void offer_all(Choice& choice, const Product& given, Rival rival) {
+  const Operand a = Operand::a(given), b = Operand::b(given);
+  // PyTorch too may copy both operands.
+  choice.allow_scratch(1.25 * given.batches * given.size_k * (given.rows + given.columns) *
+                       given.element_bytes());
+  const auto rights = preparations(choice, b, given.b, "b");
+  for (const Prepared& left : preparations(choice, a, given.a, "a")) {
+    for (const Prepared& right : rights) {
+      const Candidate start = Candidate(left.copy).then(right.copy);
+      if (choice.is_worth_extending(start)) {
+        Product product = given;
+        product.a = left.batch;
+        product.b = right.batch;
+        offer_kernels(choice, start, {left.packing, right.packing}, arranged(product));
+      }
+    }
+  }
+  if (choice.wants_aten()) {
+    Candidate theirs = choice.candidate();
+    price_cublas(choice.target(), theirs, given, rival);
+    choice.offer_aten(theirs);
+  }
+}
+
+std::optional<Pick> choose(const Target& target, const Product& p, Rival rival) {
+  runtime::Key key(p.batches, p.rows, p.columns, p.size_k, p.out, p.a, p.b, p.bias,
+                   p.bias.data.address == p.out.data.address, static_cast<Index>(rival),
+                   p.dtype() == at::kFloat && allows_tf32());
+  return runtime::choose<Pick>(target, key, [&](Choice& choice) { offer_all(choice, p, rival); });
+}
+
+// Points `batch` to the copy, which the tensor that is returned owns.
+at::Tensor pack_operand(const Target& target, const Operand& operand, Packing packing,
+                        Batch& batch) {
+  View copy = operand.packed(packing);
+  const at::Tensor memory = dispatch::allocate({copy.data.span}, copy.data.dtype, target.device);
+  copy.data = runtime::pointer_to(memory);
+  pack(target, copy, operand.view());
+  batch = as_batch(copy);
+  return memory;
 }
 
 }  // namespace
@@ -78,19 +121,34 @@ bool allows_tf32() {
          at::Float32Precision::TF32;
 }
 
-bool multiply(const Target& target, const Product& given) {
-  const bool has_tiles = given.element_bytes() <= static_cast<Index>(sizeof(float));
-  const Product product = oriented(has_tiles ? stacked(given) : given);
-  if (product.columns == 1 && product.size_k > 0) {
-    run_cheapest(target, product, plan_tiny(target, product), plan_vectors(target, product));
-  } else if (has_tiles && product.size_k > 0) {
-    multiply_matrices(target, product);
-  } else if (product.size_k <= kTinyProduct / product.rows / product.columns) {
-    run_cheapest(target, product, plan_tiny(target, product));
-  } else {
+bool multiply(const Target& target, const Product& given, Rival rival) {
+  const std::optional<Pick> pick = choose(for_a_call_by_name(target, given), given, rival);
+  if (!pick) {
     return false;
   }
+  const auto& [form, tactic] = *pick;
+  Product product = given;
+  at::Tensor a_copy, b_copy;
+  if (form.a != Packing::kNone) {
+    a_copy = pack_operand(target, Operand::a(given), form.a, product.a);
+  }
+  if (form.b != Packing::kNone) {
+    b_copy = pack_operand(target, Operand::b(given), form.b, product.b);
+  }
+  product = arranged(product);
+  tactic.run(target, form.as_vectors ? as_vectors(product) : product, tactic);
   return true;
+}
+
+const char* why_aten(const Target& target, const Product& product, Rival rival) {
+  return choose(target, product, rival) ? nullptr : runtime::kAtenIsCheaper;
+}
+
+void price_product(const Target& target, Candidate& candidate, const Product& product) {
+  const Target own = for_a_call_by_name(target, product);
+  Choice choice(own, candidate.is_described());
+  offer_all(choice, product, Rival::kBmm);
+  candidate.add(choice.best());
 }
 
 }  // namespace gems::ops::matmul

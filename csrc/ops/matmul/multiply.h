@@ -1,19 +1,26 @@
-// Chooses among the kernel families for a batched product.
+// Chooses among all the candidates for a batched product. Its result is not empty.
 #pragma once
 
 #include "ops/matmul/product.h"
-#include "runtime/target.h"
+#include "runtime/candidate.h"
 
 namespace gems::ops::matmul {
 
-// The most multiply-adds in a product of fp64 or complex matrices that is kept from cuBLAS.
-constexpr Index kTinyProduct = 8 * 8 * 8;
+// The operator of PyTorch's that would do the product.
+enum class Rival { kMv, kBmm };
 
 // By PyTorch's own setting.
 bool allows_tf32();
 
-// The result is not empty. False, with nothing done, for what belongs to cuBLAS: fp64 and complex
-// products of matrices that are not tiny.
-bool multiply(const runtime::Target& target, const Product& product);
+// False, with nothing done, where cuBLAS is priced lower and may have the product: for fp64 and
+// complex matrices that are not tiny.
+bool multiply(const runtime::Target& target, const Product& product, Rival rival);
+
+// Why gems::enable leaves the product with PyTorch, or null.
+const char* why_aten(const runtime::Target& target, const Product& product, Rival rival);
+
+// Adds to a candidate what `multiply` would do.
+void price_product(const runtime::Target& target, runtime::Candidate& candidate,
+                   const Product& product);
 
 }  // namespace gems::ops::matmul

@@ -6,21 +6,24 @@
 #include "dispatch/bilinear.h"
 #include "dispatch/override.h"
 #include "gems/gems.h"
-#include "ops/matmul/plans.h"
+#include "ops/matmul/multiply.h"
 
 namespace gems::ops::matmul {
 namespace {
 
 using dispatch::shape_of;
 
-// A strided or misaligned vector bars vector loads of a row-major matrix too. From a certain size
-// on, those gain more than a copy of the vector costs.
-bool worth_a_copy(const at::Tensor& vector, const at::Tensor& matrix) {
-  constexpr Index kLargeMatrixBytes = 32 << 20, kManyRows = 64;
-  return matrix.stride(1) == 1 && matrix.size(0) >= kManyRows &&
-         matrix.numel() >= kLargeMatrixBytes / matrix.element_size() &&
-         (vector.stride(0) != 1 ||
-          runtime::pointer_to(vector).address % runtime::kVectorBytes != 0);
+Product product_of(Batch out, const at::Tensor& matrix, const at::Tensor& vector) {
+  Product product;
+  product.rows = matrix.size(0);
+  product.size_k = matrix.size(1);
+  product.out = out.transposed();
+  product.a = as_batch(matrix);
+  product.b = as_batch(vector).transposed();
+  product.alpha.real = matrix.is_neg() == vector.is_neg() || product.size_k == 0 ? 1 : -1;
+  product.conjugate_a = matrix.is_conj();
+  product.conjugate_b = vector.is_conj();
+  return product;
 }
 
 struct Mv {
@@ -42,19 +45,16 @@ struct Mv {
 
   static void run(const runtime::Target& target, const at::Tensor& out, const at::Tensor& self,
                   const at::Tensor& vec) {
-    const at::Tensor vector =
-        worth_a_copy(vec, self) ? vec.clone(at::MemoryFormat::Contiguous) : vec;
-    Product product;
-    product.rows = self.size(0);
-    product.size_k = self.size(1);
-    product.out = as_batch(out).transposed();
-    product.a = as_batch(self);
-    product.b = as_batch(vector).transposed();
-    product.alpha.real = self.is_neg() == vector.is_neg() ? 1 : -1;
-    product.conjugate_a = self.is_conj();
-    product.conjugate_b = vector.is_conj();
-    auto plan = plan_vectors(target, product);
-    matmul::run(target, product, plan);
+    multiply(target, product_of(as_batch(out), self, vec), Rival::kMv);
+  }
+
+  static const char* why_aten(const runtime::Target& target, const at::Tensor& self,
+                              const at::Tensor& vec) {
+    if (self.size(0) == 0) {
+      return nullptr;
+    }
+    const Batch out = as_batch(View::fresh(self.size(0), self.scalar_type()));
+    return matmul::why_aten(target, product_of(out, self, vec), Rival::kMv);
   }
 
   static at::Tensor on_aten(const at::Tensor& self, const at::Tensor& vec) {

@@ -1,3 +1,4 @@
+#include "kernels/matmul_tma.h"
 #include "ops/matmul/plans.h"
 #include "ops/matmul/tiling.h"
 
@@ -8,7 +9,6 @@ using kernels::MatmulStrips;
 using kernels::MatmulTma;
 using runtime::ceil_div;
 using runtime::Descriptor;
-using runtime::Split;
 
 // As it lies in memory. A matrix that every batch shares is a batch of one.
 Descriptor describe(const Batch& tensor, Index batches, Index rows, Index columns) {
@@ -53,9 +53,10 @@ bool suits(const Config& config, const Product& product) {
 }
 
 template <class Config>
-Tiling tiling_of(const Config& config) {
+Tiling tiling_of(const Config& config, const Product& product, double fp32_math) {
   Tiling tiling = Tiling::of(config);
-  tiling.out = config.tma_store ? Tiling::Access::kTma : Tiling::Access::kVectors;
+  tiling.out.vector = config.tma_store ? 0 : runtime::kVectorBytes / product.element_bytes();
+  tiling.math = product.dtype() == at::kFloat ? fp32_math : Tiling::kTensorCores;
   return tiling;
 }
 
@@ -78,55 +79,69 @@ Split cut_strips(const Target& target, const Product& product,
   return best;
 }
 
-}  // namespace
-
-Plan<MatmulTma> plan_tma(const Target& target, const Product& product) {
-  Plan<MatmulTma> plan{nullptr, described<MatmulTma::Args>(product)};
-  plan.choose(
-      target,
-      [&](const auto& variant) {
-        const Tiling tiling = tiling_of(variant.config);
-        return tiling.microseconds(target, variant, product, {tiling.steps(product), 1});
-      },
-      [&](const auto& variant) { return suits(variant.config, product); });
-  if (plan.variant) {
-    const Tiling tiling = Tiling::of(plan.variant->config);
-    plan.args.tiles = tiling.tiles(product);
-    plan.args.order = tiling.order(product);
-    plan.grid[0] = std::min(plan.args.tiles,
-                            runtime::occupancy(target, *plan.variant) * target.multiprocessors);
-  }
-  return plan;
+void run_tiles(const Target& target, const Product& product, const Tactic& tactic) {
+  Plan<MatmulTma> plan{tactic.variant<MatmulTma>(), described<MatmulTma::Args>(product)};
+  const Tiling tiling = Tiling::of(plan.variant->config);
+  plan.args.tiles = tiling.tiles(product);
+  plan.args.order = tiling.order(product);
+  plan.grid[0] =
+      std::min(plan.args.tiles, runtime::occupancy(target, *plan.variant) * target.multiprocessors);
+  runtime::launch(target, plan);
 }
 
-Plan<MatmulStrips> plan_strips(const Target& target, const Product& product) {
-  Plan<MatmulStrips> plan{nullptr, described<MatmulStrips::Args>(product)};
-  auto& args = plan.args;
+MatmulStrips::Args strips_arguments(const Product& product) {
+  auto args = described<MatmulStrips::Args>(product);
   args.a_terms = product.a;
   args.b_terms = product.b;
-  plan.choose(
-      target,
-      [&](const auto& variant) {
-        Tiling tiling = tiling_of(variant.config);
-        tiling.strip = cut_strips(target, product, variant).chunk;
-        if (product.dtype() == at::kFloat) {
-          tiling.math = Tiling::Math::kBf16x6;
+  return args;
+}
+
+// The tactic's `chunk` is the tiles in a strip.
+void run_strips(const Target& target, const Product& product, const Tactic& tactic) {
+  Plan<MatmulStrips> plan{tactic.variant<MatmulStrips>(), strips_arguments(product)};
+  const Index chunk = tactic.split.chunk;
+  const Index across = ceil_div(product.columns, plan.variant->config.block_n);
+  const Index down = ceil_div(product.rows, plan.variant->config.block_m * chunk);
+  plan.args.chunk = chunk;
+  plan.args.order[0] = {across, {0, 0, 1}};
+  plan.args.order[1] = {down, {0, chunk, 0}};
+  plan.args.order[2] = {product.batches, {1, 0, 0}};
+  plan.grid[0] = across * down * product.batches;
+  runtime::launch(target, plan);
+}
+
+}  // namespace
+
+// A persistent program counts as a program for each of its tiles.
+void offer_tma(const Offers& offers) {
+  const auto& [target, product] = std::tie(offers.target, offers.product);
+  const auto args = described<MatmulTma::Args>(product);
+  runtime::for_each_variant<MatmulTma>(target, args, [&](const auto& variant) {
+    if (suits(variant.config, product)) {
+      const Tiling tiling = tiling_of(variant.config, product, Tiling::kTf32);
+      const Index steps = tiling.steps(product);
+      offers.add({run_tiles, &variant, {steps, 1}},
+                 runtime::scheduled(target, tiling.totals(product), tiling.tiles(product), steps,
+                                    runtime::occupancy(target, variant)));
+    }
+  });
+}
+
+void offer_strips(const Offers& offers) {
+  const auto& [target, product] = std::tie(offers.target, offers.product);
+  runtime::for_each_variant<MatmulStrips>(
+      target, strips_arguments(product), [&](const auto& variant) {
+        if (product.size_k <= variant.config.block_k && suits(variant.config, product)) {
+          Tiling tiling = tiling_of(variant.config, product, Tiling::kBf16x6);
+          const Split strips = cut_strips(target, product, variant);
+          tiling.strip = strips.chunk;
+          const Index programs =
+              tiling.tiles(product) / ceil_div(product.rows, tiling.m) * strips.count;
+          offers.add({run_strips, &variant, {strips.chunk, 1}},
+                     runtime::scheduled(target, tiling.totals(product), programs, strips.chunk,
+                                        runtime::occupancy(target, variant)));
         }
-        return tiling.microseconds(target, variant, product, {1, 1});
-      },
-      [&](const auto& variant) {
-        return product.size_k <= variant.config.block_k && suits(variant.config, product);
       });
-  if (plan.variant) {
-    const Index across = ceil_div(product.columns, plan.variant->config.block_n);
-    const Split split = cut_strips(target, product, *plan.variant);
-    args.chunk = split.chunk;
-    args.order[0] = {across, {0, 0, 1}};
-    args.order[1] = {split.count, {0, split.chunk, 0}};
-    args.order[2] = {product.batches, {1, 0, 0}};
-    plan.grid[0] = across * split.count * product.batches;
-  }
-  return plan;
 }
 
 }  // namespace gems::ops::matmul

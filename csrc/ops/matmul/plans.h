@@ -1,42 +1,87 @@
-// A plan for each kernel family. Costs are in microseconds, and a plan has no variant where the
-// family cannot do the product. The result is not empty, and row-major if it can be.
+// The candidates of each kernel family for a product. Its result is not empty, and is row-major if
+// it can be. A family that cannot do the product offers nothing.
 #pragma once
 
-#include "kernels/matmul.h"
-#include "kernels/matmul_tiny.h"
-#include "kernels/matmul_tma.h"
-#include "kernels/mv.h"
 #include "ops/matmul/product.h"
 #include "ops/split_sums.h"
+#include "runtime/choice.h"
 #include "runtime/launch.h"
 
 namespace gems::ops::matmul {
 
 using runtime::Plan;
+using runtime::Split;
 using runtime::Target;
+using runtime::Work;
 
-// Any product.
-Plan<kernels::MatmulTiny> plan_tiny(const Target& target, const Product& product);
-// Any with one column.
-Plan<kernels::Mv> plan_vectors(const Target& target, const Product& product);
+// How one kernel does a product.
+struct Tactic {
+  void (*run)(const Target& target, const Product& product, const Tactic& tactic);
+  const runtime::Program* program;
+  Split split;
+  Index order = 0;  // which of the family's orders of the results
+
+  template <class Kernel>
+  const runtime::Variant<Kernel>* variant() const {
+    return static_cast<const runtime::Variant<Kernel>*>(program);
+  }
+};
+
+// What is done to the product before that.
+struct Form {
+  enum class Packing { kNone, kByRows, kByColumns };
+
+  Packing a = Packing::kNone, b = Packing::kNone;
+  bool as_vectors = false;
+};
+
+struct Pick {
+  Form form;
+  Tactic tactic;
+};
+
+// Takes the families' offers for one form of a product.
+class Offers {
+ public:
+  Offers(runtime::Choice<Pick>& choice, const runtime::Candidate& start, Form form,
+         const Product& product);
+
+  const Target& target;
+  const Product& product;
+
+  // `work` is the kernel's, apart from DRAM's part. `note` tells apart the orders of the results.
+  void add(const Tactic& tactic, Work work, std::string_view note = {}) const;
+
+  // The same for each way to split the tactic's loop, given the totals of the `tiles` it runs over.
+  void add_splits(Tactic tactic, const Work& totals, Index tiles, std::string_view note = {}) const;
+
+ private:
+  runtime::Choice<Pick>& choice_;
+  const runtime::Candidate& start_;
+  Form form_;
+  Traffic traffic_;
+};
+
+// A lane, or a row of lanes, for each result: any product.
+void offer_elementwise(const Offers& offers);
+// Any with one column and K > 0.
+void offer_vectors(const Offers& offers);
 // Any in fp16, bf16 or fp32 with K > 0.
-Plan<kernels::Matmul> plan_pointers(const Target& target, const Product& product);
+void offer_pointers(const Offers& offers);
 // Those of them that TMA can address. In fp32 it rounds the operands to TF32.
-Plan<kernels::MatmulTma> plan_tma(const Target& target, const Product& product);
+void offer_tma(const Offers& offers);
 // Those of them whose K is one step. It is exact in fp32.
-Plan<kernels::MatmulStrips> plan_strips(const Target& target, const Product& product);
+void offer_strips(const Offers& offers);
 
+// For a kernel that may split K along grid axis 1. `out_dims` follows its order of the results.
 template <class Kernel>
-void run(const Target& target, const Product& product, Plan<Kernel>& plan) {
-  if constexpr (requires { plan.args.out_partials; }) {
-    const SplitSums sums(product.results(), plan.grid[1], product.dtype(), target.device);
-    plan.args.out_partials = sums.partials();
-    runtime::launch(target, plan);
-    if (sums.needed()) {
-      finish(target, {product.out.data, product.out_dims(), sums});
-    }
-  } else {
-    runtime::launch(target, plan);
+void launch_split(const Target& target, const Product& product, Plan<Kernel>& plan,
+                  const runtime::Dims& out_dims) {
+  const SplitSums sums(product.results(), plan.grid[1], product.dtype(), target.device);
+  plan.args.out_partials = sums.partials();
+  runtime::launch(target, plan);
+  if (sums.needed()) {
+    finish(target, {product.out.data, out_dims, sums});
   }
 }
 

@@ -1,18 +1,24 @@
 #include "ops/matmul/product.h"
 
 #include "ops/split_sums.h"
-#include "runtime/launch.h"
+#include "runtime/footprint.h"
 
 namespace gems::ops::matmul {
+namespace {
+
+Batch as_batch(runtime::Pointer data, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+  const auto stride = [&](int64_t back) {
+    return back <= std::ssize(sizes) && sizes.end()[-back] > 1 ? strides.end()[-back] : 0;
+  };
+  const Index across_batches = stride(3) ? (sizes.end()[-3] - 1) * stride(3) : 0;
+  return {data, stride(3), stride(2), stride(1), data.span - across_batches};
+}
+
+}  // namespace
 
 runtime::Dims Product::out_dims() const {
   return {result_dim(columns, out.column_stride), result_dim(rows, out.row_stride),
           result_dim(batches, out.batch_stride)};
-}
-
-double Product::bytes_per_term() const {
-  const auto matrices = [&](const Batch& operand) { return operand.batch_stride ? batches : 1; };
-  return static_cast<double>(matrices(a) * rows + matrices(b) * columns) * element_bytes();
 }
 
 Product Product::transposed() const {
@@ -20,16 +26,42 @@ Product Product::transposed() const {
           a.transposed(), bias.transposed(), alpha, beta,   conjugate_b,      conjugate_a};
 }
 
+Traffic::Traffic(const Product& product)
+    : written_bytes_(static_cast<double>(product.results()) * product.element_bytes()) {
+  const auto read = [&](const Batch& tensor, Index rows, Index columns) {
+    runtime::Footprint footprint(product.element_bytes());
+    const double matrix =
+        footprint.by(rows, tensor.row_stride).by(columns, tensor.column_stride).bytes();
+    const double all = footprint.by(product.batches, tensor.batch_stride).bytes();
+    read_bytes_ += all;
+    reused_bytes_ += tensor.interleaves_batches() ? all : matrix;
+  };
+  read(product.a, product.rows, product.size_k);
+  read(product.b, product.size_k, product.columns);
+  if (product.bias.data.address) {
+    read(product.bias, product.rows, product.columns);
+  }
+}
+
+void Traffic::complete(const runtime::Target& target, runtime::Work& work) const {
+  const double asked = work.l2_bytes * target.multiprocessors;
+  work.read_bytes = read_bytes_;
+  work.written_bytes = written_bytes_;
+  work.missed_bytes = std::max(asked - read_bytes_ - written_bytes_, 0.0) *
+                      runtime::missed_share(target, reused_bytes_);
+}
+
 Batch as_batch(const at::Tensor& tensor) {
   const runtime::Pointer data = runtime::pointer_to(tensor);
-  if (data.address == 0) {
-    return {};
-  }
-  const auto stride = [&](int64_t back) {
-    return back <= tensor.dim() && tensor.size(-back) > 1 ? tensor.stride(-back) : 0;
-  };
-  const Index across_batches = stride(3) ? (tensor.size(-3) - 1) * stride(3) : 0;
-  return {data, stride(3), stride(2), stride(1), data.span - across_batches};
+  return data.address ? as_batch(data, tensor.sizes(), tensor.strides()) : Batch{};
+}
+
+Batch as_batch(const View& view) { return as_batch(view.data, view.sizes, view.strides); }
+
+View as_view(const Batch& batch, Index batches, Index rows, Index columns) {
+  return {batch.data,
+          {batch.batch_stride ? batches : 1, rows, columns},
+          {batch.batch_stride, batch.row_stride, batch.column_stride}};
 }
 
 }  // namespace gems::ops::matmul

@@ -1,9 +1,7 @@
 // The work behind mv, bmm and baddbmm, as the kernels see it.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include "runtime/arguments.h"
+#include "ops/view.h"
 
 namespace gems::ops::matmul {
 
@@ -25,15 +23,29 @@ struct Product {
   // From a flat index of the result to its offset in `out`.
   runtime::Dims out_dims() const;
 
-  // Of a and b, for each unit of K.
-  double bytes_per_term() const;
-
   // The same numbers, as the product of b's transpose and a's.
   Product transposed() const;
 };
 
+// What a product asks of DRAM, whichever kernel does it.
+class Traffic {
+ public:
+  explicit Traffic(const Product& product);
+
+  // Fills that in, for a launch whose other Work is known.
+  void complete(const runtime::Target& target, runtime::Work& work) const;
+
+ private:
+  double read_bytes_ = 0, written_bytes_;
+  double reused_bytes_ = 0;  // that L2 must keep for each sector to be read once
+};
+
 // The tensor, broadcast to three dimensions. Null for an undefined one.
 Batch as_batch(const at::Tensor& tensor);
+Batch as_batch(const View& view);
+
+// A batch of matrices as a tensor. One that every batch shares is a batch of one.
+View as_view(const Batch& batch, Index batches, Index rows, Index columns);
 
 // Fills in what the arguments of the kernels that take a whole Product have in common.
 template <class Args>

@@ -1,4 +1,4 @@
-// What the plans of the tiled kernels share: the order of tiles, and how long they take.
+// What the plans of the tiled kernels share: the order of tiles, and the work in them.
 #pragma once
 
 #include "ops/matmul/product.h"
@@ -8,19 +8,27 @@ namespace gems::ops::matmul {
 
 // How a variant goes about a product.
 struct Tiling {
-  enum class Math { kTensorCores, kBf16x6, kFma };
-  enum class Access { kTma, kVectors, kScalars };  // pairs cost as scalars do
+  // What a multiply-add takes, in a thread's instructions.
+  static constexpr double kTensorCores = 1 / 32.0, kTf32 = 2 * kTensorCores,
+                          kBf16x6 = 6 * kTensorCores, kFma = 1;
 
-  Index m, n, k, stages;
-  bool a_transposed, b_transposed;
-  Math math = Math::kTensorCores;
-  Access a = Access::kTma, b = Access::kTma, out = Access::kTma;
-  Index strip = 0;  // if a program keeps its tile of b, how many tiles of the result it walks down
+  struct Access {
+    Index vector = 0;   // elements for each lane, or 0 for TMA
+    bool down = false;  // the lanes run down the columns
+  };
+
+  Index m, n, k;
+  Access a{}, b{}, out{};
+  double math = kTensorCores;
+  Index strip = 1;  // how many tiles of the result a program walks down with one tile of b
 
   template <class Config>
   static Tiling of(const Config& config) {
-    return {config.block_m, config.block_n,           config.block_k,
-            config.stages,  config.a_transposed != 0, config.b_transposed != 0};
+    return {config.block_m,
+            config.block_n,
+            config.block_k,
+            {0, config.a_transposed != 0},
+            {0, config.b_transposed != 0}};
   }
 
   Index tiles(const Product& product) const;
@@ -29,9 +37,8 @@ struct Tiling {
   // From a program's number to its tile's (batch, row, column), counted in tiles.
   runtime::Dims order(const Product& product) const;
 
-  // An estimate. It leaves out the time to move the tensors, which is the same for every tiling.
-  double microseconds(const runtime::Target& target, const runtime::Program& program,
-                      const Product& product, runtime::Split split) const;
+  // Over the whole GPU, and so still to be scheduled.
+  runtime::Work totals(const Product& product) const;
 };
 
 }  // namespace gems::ops::matmul

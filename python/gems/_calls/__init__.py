@@ -6,11 +6,13 @@ with random values and strides for the property tests, or in untouched memory to
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from gems._calls import values
 from gems._rules import Shape
@@ -38,14 +40,30 @@ class Operand(NamedTuple):
         """Whether the result is linear in it."""
         return self.limit is None and not self.only_shape
 
+    @property
+    def _stored_shape(self) -> Shape:
+        return self.shape if self.stored is None else self.stored
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self._stored_shape) * self.dtype.itemsize
+
+    def _laid_out(self, tensor: Tensor) -> Tensor:
+        return (tensor.mT.contiguous().mT if self.by_columns else tensor).expand(tuple(self.shape))
+
+    def empty(self, device: str) -> Tensor:
+        return self._laid_out(
+            torch.empty(tuple(self._stored_shape), dtype=self.dtype, device=device)
+        )
+
     def make(self, device: str) -> Tensor:
         """With its `exact` values."""
-        shape = self.shape if self.stored is None else self.stored
+        shape = self._stored_shape
         if self.limit is None:
             tensor = self.exact(*shape, dtype=self.dtype, device=device)
         else:
             tensor = values.indices(self.limit, *shape, dtype=self.dtype, device=device)
-        return (tensor.mT.contiguous().mT if self.by_columns else tensor).expand(*self.shape)
+        return self._laid_out(tensor)
 
 
 def _as_given(*tensors: Tensor) -> tuple[Any, ...]:
@@ -72,6 +90,14 @@ class Call(NamedTuple):
     @property
     def reference(self) -> Callable[..., Any]:
         return self.bound(self.operator.reference)
+
+    def expected(self, tensors: Iterable[Tensor], dtype: torch.dtype) -> Any:
+        """The reference's results in the widest dtypes, rounded once."""
+        wide = (
+            x.to(torch.promote_types(x.dtype, torch.float64)) if values.is_inexact(x.dtype) else x
+            for x in tensors
+        )
+        return tree_map(lambda x: x.to(dtype), self.reference(*wide))
 
 
 class Calls:

@@ -142,6 +142,9 @@ class BaddbmmCalls(Calls):
                 yield call(sizes, not whole_bias)
         if variant.constants.get("SPLIT_K"):
             yield call(Sizes(2, 16, 1000, 24), True)._replace(programs_per_sm=MOST_SPLITS)
+        if variant.kernel == "matmul_dots":
+            sizes = Sizes(2, 1, 3 * variant.constants["BLOCK_K"], 3)
+            yield call(sizes, True)._replace(programs_per_sm=MOST_SPLITS)
 
 
 class BaddbmmInPlaceCalls(BaddbmmCalls):

@@ -86,6 +86,8 @@ class Sizes(NamedTuple):
         return a, Operand((self.batches, self.k, self.n), dtype, b_by_columns)
 
     def operands_for(self, variant: Variant) -> tuple[Operand, Operand]:
+        if variant.kernel == "matmul_dots":
+            return self.operands(variant.dtype, b_by_columns=True)
         flags = (bool(variant.constants.get(name)) for name in ("A_TRANSPOSED", "B_TRANSPOSED"))
         return self.operands(variant.dtype, *flags)
 
@@ -99,6 +101,9 @@ def draw_batches(source: Source) -> tuple[Operand, Operand]:
 def edge_sizes(variant: Variant, large: bool) -> Iterator[Sizes]:
     if variant.kernel == "matmul_tiny":
         yield Sizes(70, 3, 5, 4)
+        return
+    if variant.kernel == "matmul_dots":
+        yield from [Sizes(5, 1, 2 * variant.constants["BLOCK_K"] + 8, 1), Sizes(3, 2, 40, 7)]
         return
     if not variant.index32:
         yield Sizes(2, 67, 35, 65)
@@ -120,7 +125,7 @@ def edge_sizes(variant: Variant, large: bool) -> Iterator[Sizes]:
 
 class BmmCalls(Calls):
     name = "bmm"
-    kernels = ("matmul", "matmul_tiny", "matmul_tma", "matmul_strips")
+    kernels = ("matmul", "matmul_dots", "matmul_tiny", "matmul_tma", "matmul_strips")
 
     @staticmethod
     def reference(a: Tensor, b: Tensor) -> Tensor:

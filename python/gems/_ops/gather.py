@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = ["gather"]
 
 ops = torch.ops.gems
+_BY_LISTS = ("scatter_link", "scatter_spill", "scatter_rows")
 
 
 @function
@@ -108,8 +109,8 @@ def _draw(source: Source) -> _Picks:
 
 class GatherCalls(Calls):
     name = "gather"
-    kernels = ("gather",)
-    backward_kernels = ("scatter", "scatter_fill", "scatter_lines")
+    kernels = ("gather", "pack")
+    backward_kernels = ("scatter", "scatter_fill", "scatter_lines", *_BY_LISTS)
 
     @staticmethod
     def reference(table: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -133,7 +134,24 @@ class GatherCalls(Calls):
             index = index._replace(limit=min(shapes.table[shapes.dim], 2))
         return self.picking(shapes, dtype, index)
 
+    def _packed_edges(self, variant: Variant) -> Iterator[Call]:
+        """Inputs that are worth a dense copy."""
+        tables = [
+            Operand((2, 72, 136), by_columns=True),
+            Operand((37, 67), by_columns=True),
+            Operand((3, 5, 141), stored=(3, 1, 141)),
+            Operand((2, 3, 4, 5, 6), by_columns=True, stored=(2, 1, 4, 5, 6)),
+        ]
+        for table in tables:
+            index = Operand(table.shape, torch.int64, limit=table.shape[0])
+            call = self.picking(_Picks(table.shape, 0, table.shape), variant.dtype, index)
+            table = table._replace(dtype=variant.dtype, exact=values.normal)
+            yield call._replace(operands=(table, index))
+
     def edges(self, variant: Variant, large: bool) -> Iterator[Call]:
+        if variant.kernel == "pack":
+            yield from self._packed_edges(variant)
+            return
         many = (*[2] * (min(variant.ranks["dims"], 6) - 2), 3, 258)
         for *lead, length in [(5, 2050), (5, 2049), many, *[(5, 40_002)] * large]:
             stored = (1, *lead[1:], length) if variant.constants["REPEAT"] > 1 else None
@@ -186,5 +204,12 @@ class GatherBackwardCalls(Calls):
                 _Picks((3, 3, 3, 8), 3, (2, 2, 2, 9)),
             ],
         }
-        for shapes in cases[variant.kernel]:
+        # Short and empty lists, ones that spill, rows of several blocks, and more dimensions.
+        by_lists = [
+            _Picks((37, 24), 0, (50, 24), (50, 1)),
+            _Picks((5, 8), 0, (170, 8), (170, 1)),
+            _Picks((2, 2056), 0, (70, 2056), (70, 1)),
+            _Picks((3, 3, 5, 16), 2, (2, 2, 7, 8), (2, 2, 7, 1)),
+        ]
+        for shapes in cases.get(variant.kernel, by_lists):
             yield self.scattering(shapes, variant.dtype, variant.dtypes.get("index", torch.int64))

@@ -54,6 +54,16 @@ def store(
 
 
 @triton.jit
+def store_pairs(
+    base: tl.tensor, offsets: tl.tensor, first: tl.tensor, second: tl.tensor, mask: tl.tensor
+) -> None:
+    """Two tiles of fp64, interleaved, with a RUN of 1. Each pair must be aligned to 16 bytes."""
+    pointers = (base + offsets).T[:, :, None] + tl.arange(0, 2)
+    pointers = tl.multiple_of(tl.max_contiguous(pointers, [1, 1, 2]), [8, 8, 16])
+    tl.store(pointers, tl.join(first.T, second.T), mask.T[:, :, None])
+
+
+@triton.jit
 def add(
     base: tl.tensor, offsets: tl.tensor, value: tl.tensor, mask: tl.tensor, RUN: tl.constexpr
 ) -> None:

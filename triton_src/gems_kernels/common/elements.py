@@ -71,6 +71,8 @@ def store(
         low = value[0].to(tl.uint32, bitcast=True).to(tl.uint64)
         high = value[1].to(tl.uint32, bitcast=True).to(tl.uint64)
         access.store(base.to(tl.pointer_type(tl.uint64)), offsets, low | (high << 32), mask, RUN)
+    elif RUN == 1:  # apart, each part's store would write half of every sector
+        access.store_pairs(base, 2 * offsets, value[0], value[1], mask)
     else:
         access.store(base, 2 * offsets, value[0], mask, RUN)
         access.store(base + 1, 2 * offsets, value[1], mask, RUN)

@@ -1,4 +1,4 @@
-"""What the tiled matrix products share: the order of tiles, the bias, a plain loop."""
+"""What the matrix products share: the order of tiles, the bias, a plain loop."""
 
 from __future__ import annotations
 
@@ -67,6 +67,11 @@ def corner(tile: tl.tensor, order: Dims, BLOCK_M: tl.constexpr, BLOCK_N: tl.cons
 @triton.jit
 def matrix(batch: Batch, number: tl.tensor) -> tl.tensor:
     return batch.data + number * batch.batch_stride
+
+
+@triton.jit
+def offsets(source: Batch, batch: tl.tensor, row: tl.tensor, column: tl.tensor) -> tl.tensor:
+    return batch * source.batch_stride + (row * source.row_stride + column * source.column_stride)
 
 
 @triton.jit

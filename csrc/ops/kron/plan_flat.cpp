@@ -1,0 +1,141 @@
+#include "kernels/kron.h"
+#include "ops/kron/kernels.h"
+#include "runtime/footprint.h"
+#include "runtime/launch.h"
+
+namespace gems::ops::kron {
+namespace {
+
+using kernels::KronFlat;
+using runtime::ceil_div;
+using runtime::Footprint;
+using runtime::kVectorBytes;
+using runtime::kWarpSize;
+using runtime::Target;
+
+enum Role { kOut, kX, kY };  // in the order of a Dim's strides
+
+// How many of the outermost axis's `steps` make a period, when each covers `slab` elements. A
+// period is whole vectors, and whole cache lines where that leaves enough periods to spread a
+// program's set-up over.
+Index steps_per_period(Index steps, Index slab, Index element_bytes) {
+  constexpr Index kMinPeriodBytes = 16 << 10;  // its last block is masked in part
+  const Index min_periods = 2 * kVectorBytes / element_bytes;
+  Index alignment = runtime::kLineBytes;
+  while (alignment > kVectorBytes &&
+         steps < min_periods * steps_to_align(alignment, slab, element_bytes)) {
+    alignment /= 2;
+  }
+  return runtime::round_up(ceil_div(kMinPeriodBytes, slab * element_bytes),
+                           steps_to_align(alignment, slab, element_bytes));
+}
+
+// With `downward` the period is short, which keeps successive reads of x in one cache line.
+KronFlat::Args describe(const Problem& problem, bool downward) {
+  const c10::ArrayRef<Axis> axes = problem.layout.axes();
+  const Axis& outermost = axes.back();
+  const int x = outermost.factor == kBoth ? 0 : outermost.factor, y = 1 - x;
+  auto args = arguments_for<KronFlat::Args>(problem, x);
+  args.dense = true;
+  args.count = 1;
+  for (size_t d = 0; d < axes.size(); ++d) {
+    const Axis& axis = axes[d];
+    args.dims[d] = {axis.size,
+                    {axis.product_stride, axis.factor_strides[x], axis.factor_strides[y]}};
+    args.dense = args.dense && axis.product_stride == args.count;
+    args.count *= axis.size;
+  }
+  const Index slab = args.count / outermost.size;
+  const Index steps = downward ? steps_to_align(kVectorBytes, slab, problem.element_bytes)
+                               : steps_per_period(outermost.size, slab, problem.element_bytes);
+  args.period = steps * slab;
+  args.x_step = steps * outermost.factor_strides[x];
+  args.y_step = steps * outermost.factor_strides[y];
+  args.out_step = steps * outermost.product_stride;
+  return args;
+}
+
+Index tiles(const KronFlat::Args& args, const KronFlat::Config& tile) {
+  return ceil_div(std::min(args.period, args.count), tile.block);
+}
+
+// The steps of a program that would visit every period.
+Index turns(const KronFlat::Args& args, const KronFlat::Config& tile) {
+  return ceil_div(ceil_div(args.count, args.period), tile.rows);
+}
+
+runtime::Work totals(const Problem& problem, const KronFlat::Args& args,
+                     const KronFlat::Config& tile, double programs) {
+  const auto footprint = [&](Role role, double positions) {
+    return Footprint(problem.element_bytes, args.dims, role, positions);
+  };
+  const auto elements = static_cast<double>(args.count);
+  const double steps = 1.0 * tiles(args, tile) * turns(args, tile), lanes = kWarpSize * tile.vector;
+  const double rows = std::min(tile.rows, ceil_div(args.count, args.period));
+  // A thread loads the factors an element at a time.
+  const double x_lines =
+      (tile.downward ? footprint(kX, 1).by(kWarpSize, args.x_step) : footprint(kX, lanes)).lines();
+  const double y_loads = tile.batches ? steps * rows : programs;
+  const double passes = args.addend.address ? 2 : 1;
+  return {.operations = runtime::locating(programs * tile.block, problem.layout.axes().size()),
+          .l2_bytes = steps * footprint(kX, tile.block).by(rows, args.x_step).bytes() +
+                      y_loads * footprint(kY, tile.block).bytes() +
+                      passes * elements / tile.block * footprint(kOut, tile.block).bytes(),
+          .cut_bytes = elements * problem.element_bytes *
+                       runtime::cuts(args.out_step * problem.element_bytes),
+          .requests = elements / kWarpSize * x_lines +
+                      y_loads * tile.block / kWarpSize * footprint(kY, lanes).lines() +
+                      passes * elements / lanes * footprint(kOut, lanes).lines()};
+}
+
+void run(const Target& target, const Problem& problem, const Tactic& tactic) {
+  const auto* variant = static_cast<const runtime::Variant<KronFlat>*>(tactic.program);
+  const KronFlat::Config& tile = variant->config;
+  runtime::Plan<KronFlat> plan{variant, describe(problem, tile.downward)};
+  plan.args.chunk = tactic.chunk;
+  plan.grid = {tiles(plan.args, tile), ceil_div(turns(plan.args, tile), tactic.chunk)};
+  runtime::launch(target, plan);
+}
+
+// Short programs in many waves stream best, and long ones spread their set-up.
+void offer_chunks(const Offers& offers, const KronFlat::Args& args,
+                  const runtime::Variant<KronFlat>& variant) {
+  const Target& target = offers.choice.target();
+  const Index across = tiles(args, variant.config), all = turns(args, variant.config);
+  const Index occupancy = runtime::occupancy(target, variant);
+  Index offered = 0;
+  for (const Index wanted : {1, 2, 4, 8, 16}) {
+    const runtime::Split split =
+        runtime::split_loop(target, all, across, 1.0 * all * across, wanted);
+    if (std::exchange(offered, split.chunk) != split.chunk) {
+      const Index programs = across * split.count;
+      offers.add({run, &variant, split.chunk},
+                 runtime::scheduled(target, totals(offers.problem, args, variant.config, programs),
+                                    programs, split.chunk, occupancy));
+    }
+  }
+}
+
+}  // namespace
+
+void offer_flat(const Offers& offers) {
+  const Problem& problem = offers.problem;
+  const auto follows_result = [](const Axis& axis) {
+    return axis.third_stride == axis.product_stride;
+  };
+  if (problem.addend && problem.addend->values.address &&
+      !std::ranges::all_of(problem.layout.axes(), follows_result)) {
+    return;
+  }
+  for (const bool downward : {false, true}) {
+    const KronFlat::Args args = describe(problem, downward);
+    runtime::for_each_variant<KronFlat>(offers.choice.target(), args, [&](const auto& variant) {
+      if (variant.config.adds == problem.addend.has_value() &&
+          variant.config.downward == downward) {
+        offer_chunks(offers, args, variant);
+      }
+    });
+  }
+}
+
+}  // namespace gems::ops::kron

@@ -1,0 +1,54 @@
+#include "runtime/candidate.h"
+
+#include <bit>
+
+#include "runtime/hooks.h"
+
+namespace gems::runtime {
+
+Candidate& Candidate::launch(const Program& program, const Work& work) {
+  has_forced_variant_ |= &program == forced_program();
+  add_step(program.symbol, work, profile_->rates(program));
+  return note(program.symbol);
+}
+
+Candidate& Candidate::launch(std::string_view name, const Work& work) {
+  add_step(name, work, profile_->rates(name));
+  return *this;
+}
+
+Candidate& Candidate::then(const Candidate& other) {
+  has_forced_variant_ |= other.has_forced_variant_;
+  return add(other).note(other.record_.label);
+}
+
+Candidate& Candidate::add(const Candidate& other) {
+  microseconds_ += other.microseconds_;
+  record_.steps.insert(record_.steps.end(), other.record_.steps.begin(), other.record_.steps.end());
+  return with_scratch(other.scratch_bytes_);
+}
+
+Candidate& Candidate::with_scratch(double bytes) {
+  scratch_bytes_ += bytes;
+  return *this;
+}
+
+Candidate& Candidate::note(std::string_view words) {
+  if (described_ && !words.empty()) {
+    record_.label.append(record_.label.empty() ? "" : ", ").append(words);
+  }
+  return *this;
+}
+
+Candidate& Candidate::note(Index count, std::string_view words) {
+  return described_ && count != 1 ? note(c10::str(count, " ", words)) : *this;
+}
+
+void Candidate::add_step(std::string_view name, const Work& work, const Rates& rates) {
+  microseconds_ += runtime::microseconds(work, rates);
+  if (described_) {
+    record_.steps.push_back({std::string(name), std::bit_cast<Terms>(work)});
+  }
+}
+
+}  // namespace gems::runtime

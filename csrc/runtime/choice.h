@@ -1,0 +1,113 @@
+// Chooses the cheapest of a call's candidates. Every operator's plan goes through `choose`.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include <limits>
+#include <optional>
+
+#include "runtime/candidate.h"
+#include "runtime/hooks.h"
+#include "runtime/key.h"
+#include "runtime/trace.h"
+
+namespace gems::runtime {
+
+// The comparison, apart from what each candidate stands for.
+class Ranking {
+ public:
+  Ranking(const Target& target, bool described);
+
+  // One that does nothing yet.
+  Candidate candidate() const { return {target_, described_}; }
+
+  // Scratch is free up to the size of L2, or to this if it is more.
+  void allow_scratch(double bytes) { free_bytes_ = std::max(free_bytes_, bytes); }
+
+  // False if no candidate that starts as this one does could win, so that none need be priced.
+  bool is_worth_extending(const Candidate& start) const;
+
+  // Whether PyTorch's own kernels are worth pricing.
+  bool wants_aten() const { return target_.may_hand_over || described_; }
+
+  const Candidate& best() const { return best_.value(); }
+  const Target& target() const { return target_; }
+
+  // Gives `explain` and the tuner all that were offered, if they are listening.
+  void report() const;
+
+ protected:
+  // True if it is the best so far.
+  bool rank(const Candidate& candidate);
+  bool rank_aten(Candidate candidate);
+
+ private:
+  // Lowest first. Among those with a forced variant, a test wants the plainest.
+  struct Order {
+    bool unforced = true;
+    double forced_scratch = 0;
+    double price = std::numeric_limits<double>::infinity();
+
+    auto operator<=>(const Order&) const = default;
+  };
+
+  bool place(const Candidate& candidate, double price, bool eligible);
+
+  const Target& target_;
+  bool described_;
+  double free_bytes_;
+  Order least_;
+  std::optional<Candidate> best_;
+  std::vector<CandidateRecord> offered_;
+};
+
+// A Pick is what an operator needs in order to run a candidate. It refers to no tensor.
+template <class Pick>
+class Choice : public Ranking {
+ public:
+  using Ranking::Ranking;
+
+  void offer(const Candidate& candidate, const Pick& pick) {
+    if (rank(candidate)) {
+      pick_ = pick;
+    }
+  }
+
+  // It can win only where the target `may_hand_over`.
+  void offer_aten(const Candidate& candidate) {
+    if (rank_aten(candidate)) {
+      pick_.reset();
+    }
+  }
+
+  const std::optional<Pick>& pick() const { return pick_; }
+
+ private:
+  std::optional<Pick> pick_;
+};
+
+// The cheapest of what `offer_all` offers, or nothing if that is PyTorch's. `key` must hold all
+// that it reads but the target, since each thread remembers its recent choices.
+template <class Pick>
+std::optional<Pick> choose(const Target& target, Key& key,
+                           c10::function_ref<void(Choice<Pick>&)> offer_all) {
+  constexpr size_t kMostRemembered = 2048;
+  thread_local std::unordered_map<Key, std::optional<Pick>, Key::Hash> remembered;
+  key.add(target.device.index(), target.may_hand_over, hooks_generation());
+  const bool is_listed = wants_candidates();
+  if (const auto found = remembered.find(key); found != remembered.end() && !is_listed) {
+    return found->second;
+  }
+  Choice<Pick> choice(target, is_listed || !forced_label().empty());
+  offer_all(choice);
+  choice.report();
+  if (remembered.size() == kMostRemembered) {
+    remembered.clear();
+  }
+  return remembered[key] = choice.pick();
+}
+
+// The reason that gems::enable gives where PyTorch's candidate has won.
+constexpr const char* kAtenIsCheaper = "ATen: gems is not priced lower by a safe margin";
+
+}  // namespace gems::runtime

@@ -1,0 +1,58 @@
+"""The calls that a sweep times: extreme ones, and ordinary ones aimed at each variant in turn."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+
+from gems._calls import serving
+from gems._calls.source import Source
+from gems._tuning.extremes import Extreme
+from gems._tuning.problems import Problem
+from gems._variants import Variant
+
+MOST_BYTES = 2**29
+MOST_MULTIPLY_ADDS = {2: 2**37, 4: 2**35, 8: 2**29, 16: 2**28}  # by the size of an element
+# Of an ordinary call's bytes. Most that are drawn are tiny, where every candidate is alike.
+LEAST_BYTES = (2**10, 2**18, 2**22, 2**22, 2**24, 2**24)
+FIRST_SEED = 10**6  # those below are left to the benchmark of cliffs
+
+
+def is_affordable(problem: Problem) -> bool:
+    if problem.op == "kron_linear" and len(problem.args[1]) != 2:
+        return False  # it makes no choice of its own
+    if problem.op.endswith("bmm"):
+        (result,), size_k = problem.results, problem.operands[-1].shape[1]
+        if result.numel() * size_k > MOST_MULTIPLY_ADDS[result.itemsize]:
+            return False
+    return problem.bytes <= MOST_BYTES
+
+
+def _ordinary(variant: Variant, source: random.Random) -> Problem | None:
+    operator, least = source.choice(serving(variant)), source.choice(LEAST_BYTES)
+    for _ in range(50):
+        call = operator.draw(Source(source, variant))
+        if sum(x.bytes for x in call.operands) > MOST_BYTES:
+            continue
+        problem = Problem.of(
+            operator.name,
+            *call.arrange(*(x.empty("meta") for x in call.operands)),
+            kwargs={"beta": 0} if call.scalars.get("beta") == 0 else {},
+            index_limit=call.operands[-1].limit or 0,
+            tf32=variant.tf32,
+        )
+        if problem.bytes >= least and is_affordable(problem):
+            return problem
+    return None
+
+
+def problems(variants: Sequence[Variant], seed: int) -> Iterator[Problem]:
+    """Without end."""
+    source = random.Random(seed)
+    for extreme_seed in itertools.count(FIRST_SEED * (1 + seed)):
+        extreme = Extreme(extreme_seed)
+        steps = extreme.problem.gradients() if extreme.backward else ()
+        yield from filter(is_affordable, (extreme.problem, *steps))
+        if source.random() < 0.6 and (problem := _ordinary(source.choice(variants), source)):
+            yield problem

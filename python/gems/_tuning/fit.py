@@ -1,0 +1,140 @@
+"""Fits a profile's rates to recorded times.
+
+Each rate is the old one times a factor for every group that its name belongs to, such as all that
+run, a kernel, and a variant with its twins in other dtypes. The factors are drawn towards 1, so a
+name that was seldom timed follows its wider groups, and a short sweep cannot do much harm.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from gems import _C
+from gems._tuning import profiles, regret
+from gems._tuning.profiles import Rates
+from gems._tuning.records import Record
+from gems._variants import variants
+
+RESOURCES = [_C.TERMS.index(first) for first in ("read_bytes", "programs", "waves")]
+SHRINKAGE = 0.02  # of a factor's logarithm, against one problem's loss
+ROUGH = 0.1  # past this error in its logarithm, a time pulls no harder
+BLUR = 0.05  # the difference in the prices' logarithms within which a choice is still uncertain
+CHOICE_WEIGHT = 2.0  # of the regret, against the errors
+SLOWDOWN_WEIGHT = 8.0  # of what a routed call loses to PyTorch, against what it might gain
+ATEN_EXCESS_WEIGHT = 3.0  # of pricing PyTorch too high, against too low
+ITERATIONS = 400
+
+
+def microseconds(work: Tensor, rates: Tensor) -> Tensor:
+    """As csrc/runtime/work.cpp does, for each row."""
+    launches, *resources = (x.sum(1) for x in (work * rates).tensor_split(RESOURCES, 1))
+    total: Tensor = launches + torch.linalg.vector_norm(torch.stack(resources, 1), dim=1)
+    return total
+
+
+def _groups(name: str) -> list[Hashable]:
+    if variant := variants().get(name):
+        sizes = {(x.itemsize, x.is_complex) for key, x in variant.dtypes.items() if key != "index"}
+        facts = variant.constants.items(), variant.ranks.items(), sorted(sizes)
+        twins = variant.kernel, variant.index32, variant.tf32, *map(tuple, facts)
+        return [profiles.DEFAULT, f"gems_{variant.kernel}", twins]
+    if name.startswith("gems_"):
+        return [profiles.DEFAULT, name]
+    return list(profiles.fallbacks(name))
+
+
+class _Trials:
+    """The timed candidates, with a row for each problem and a column for each candidate."""
+
+    def __init__(self, records: Iterable[Record], device: str) -> None:
+        self.names: dict[str, int] = {}
+        steps, cells, weights = [], [], []
+        for row, record in enumerate(records):
+            candidates = [x for x in record.candidates(device) if x.label in record.microseconds]
+            costs = regret.costs(record, candidates)
+            for column, x in enumerate(candidates):
+                for step in x.steps:
+                    number = self.names.setdefault(step.name, len(self.names))
+                    steps.append([len(cells), number, *step.work])
+                time, cost = record.microseconds[x.label], costs[x.label]
+                markup = x.price / x.microseconds
+                cells.append([row, column, time, cost, markup, x.label == _C.ATEN_LABEL])
+            weights.append(record.weight)
+        table, facts = (torch.tensor(x, dtype=torch.float32, device=device) for x in (steps, cells))
+        (self._cell, self._name), self._work = table[:, :2].long().T, table[:, 2:]
+        self._places = tuple(facts[:, :2].long().T)
+        self._shape = len(weights), int(facts[:, 1].max()) + 1
+        self._weight = torch.tensor(weights, device=device)
+        self._time, cost, self._markup = (self._spread(facts[:, i].log()) for i in (2, 3, 4))
+        self._timed = self._spread(torch.ones_like(facts[:, 0])) > 0
+        self._atens = self._spread(facts[:, 5]) > 0
+        self._ours = self._timed & ~self._atens
+        self._regret = cost - cost.where(self._ours, math.inf).amin(1, keepdim=True).nan_to_num(
+            posinf=0
+        )
+        atens_time = cost.where(self._atens, math.inf).amin(1, keepdim=True)
+        slowdown = (cost - atens_time - math.log(1.05)).relu()
+        self._routed_regret = (self._regret + SLOWDOWN_WEIGHT * slowdown) * atens_time.isfinite()
+
+    def _spread(self, values: Tensor) -> Tensor:
+        return values.new_zeros(self._shape).index_put(self._places, values)
+
+    def loss(self, rates: Tensor) -> Tensor:
+        """`rates` has a row for each of the names."""
+        each = microseconds(self._work, rates.index_select(0, self._name))
+        priced = self._spread(
+            each.new_zeros(len(self._places[0])).index_add(0, self._cell, each).log()
+        )
+        error = priced - self._time
+        # The error of a slow candidate matters less, and of PyTorch's as much as all of gems'.
+        own = self._ours * (-self._regret).exp().clamp(0.2, 1)
+        weight = own / own.sum(1, keepdim=True).clamp(min=1)
+        weight = weight + self._atens * torch.where(error > 0, ATEN_EXCESS_WEIGHT, 1) / 2
+        errors = weight * ((error**2 + ROUGH**2).sqrt() - ROUGH)
+
+        def expected(regrets: Tensor, among: Tensor) -> Tensor:
+            chances = (-(priced + self._markup) / BLUR).where(among, -1e9).softmax(1)
+            return chances * regrets * among
+
+        choices = (
+            expected(self._regret, self._ours) + expected(self._routed_regret, self._timed) / 2
+        )
+        return (errors + CHOICE_WEIGHT / 2 * choices).sum(1) @ self._weight
+
+
+def fit(records: Sequence[Record], start: Rates, device: str) -> Rates:
+    """`device` is where the problems are rehearsed, and where the fit runs."""
+    trials = _Trials(records, device)
+    kernels = {f"gems_{variant.kernel}" for variant in variants().values()}
+    wider = {x for name in trials.names if name not in variants() for x in _groups(name)}
+    kept = {name for name in start if name in variants() or not name.startswith("gems_")}
+    names = [*trials.names, *sorted((kernels | kept | {*map(str, wider)}) - trials.names.keys())]
+    numbers: dict[Hashable, int] = {}
+    members = [[numbers.setdefault(x, len(numbers)) for x in _groups(name)] for name in names]
+    membership = torch.zeros(len(names), len(numbers))
+    for row, groups in zip(membership, members, strict=True):
+        row[groups] = 1
+    membership = membership.to(device)
+    old = torch.tensor([profiles.look_up(start, name) for name in names], device=device)
+    # A wide group's factor moves many prices. Scaling it down evens out the optimiser's steps.
+    scale = membership.sum(0)[:, None] ** -0.5
+    factors = torch.zeros(len(numbers), len(_C.TERMS), device=device, requires_grad=True)
+    optimiser = torch.optim.LBFGS(
+        [factors], max_iter=ITERATIONS, history_size=30, line_search_fn="strong_wolfe"
+    )
+
+    def rates() -> Tensor:
+        return old * (membership @ (scale * factors)).clamp(-12, 12).exp()
+
+    def objective() -> Tensor:
+        optimiser.zero_grad()
+        loss = trials.loss(rates()) + SHRINKAGE * (scale * factors).square().sum()
+        loss.backward()
+        return loss
+
+    optimiser.step(objective)
+    return dict(zip(names, rates().tolist(), strict=True))

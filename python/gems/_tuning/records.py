@@ -1,0 +1,66 @@
+"""The times of each problem's candidates, and the file that keeps them."""
+
+from __future__ import annotations
+
+import json
+import lzma
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gems import _C
+from gems._tuning.problems import Problem
+
+FACTS = ("name", "arch", "megahertz", "gigabytes_per_second", "l2_bytes")
+
+
+@dataclass
+class Record:
+    problem: Problem
+    microseconds: dict[str, float] = field(default_factory=dict)  # by the candidate's label
+    weight: float = 1  # in a fit
+
+    def candidates(self, device: str) -> list[_C.Candidate]:
+        """Of the call's first choice, at the prices now in force. No kernel runs."""
+        with self.problem.precision():
+            choices = _C.list_candidates(self.problem.ours(*self.problem.empty(device)))
+        return choices[0] if choices else []
+
+
+@dataclass
+class Sweep:
+    gpu: _C.Facts
+    fitted: list[Record]
+    held_out: list[Record]  # to judge a fit by
+
+    def save(self, path: Path) -> None:
+        numbers: dict[str, int] = {}
+
+        def encode(record: Record) -> list[object]:
+            labels = [numbers.setdefault(label, len(numbers)) for label in record.microseconds]
+            times = [float(f"{time:.3g}") for time in record.microseconds.values()]
+            return [record.problem.as_json(), record.weight, labels, times]
+
+        fields = {
+            "gpu": [getattr(self.gpu, fact) for fact in FACTS],
+            "fitted": [*map(encode, self.fitted)],
+            "held_out": [*map(encode, self.held_out)],
+            "labels": list(numbers),
+        }
+        path.write_bytes(lzma.compress(json.dumps(fields, separators=(",", ":")).encode()))
+
+    @classmethod
+    def load(cls, path: Path) -> Sweep:
+        fields = json.loads(lzma.decompress(path.read_bytes()))
+
+        def decode(part: str) -> list[Record]:
+            name = fields["labels"].__getitem__
+            return [
+                Record(
+                    Problem.from_json(call),
+                    dict(zip(map(name, labels), times, strict=True)),
+                    weight,
+                )
+                for call, weight, labels, times in fields[part]
+            ]
+
+        return cls(_C.Facts(*fields["gpu"]), decode("fitted"), decode("held_out"))

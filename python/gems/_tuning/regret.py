@@ -1,0 +1,69 @@
+"""How much the choices lose: the chosen candidate's recorded time over the best one's."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from gems import _C
+from gems._tuning.records import Record
+
+SLOWER = 1.15
+
+
+def chosen(candidates: Sequence[_C.Candidate]) -> tuple[str, str]:
+    """The labels that a call by name takes among gems' own, and that gems.enable() takes."""
+    ours = (x for x in candidates if x.label != _C.ATEN_LABEL)
+    direct, routed = (min(among, key=lambda x: x.price) for among in (ours, candidates))
+    return direct.label, routed.label
+
+
+def costs(record: Record, candidates: Iterable[_C.Candidate]) -> dict[str, float]:
+    """The recorded times, with the surcharge for scratch: time that is spent on purpose."""
+    return {
+        x.label: record.microseconds[x.label]
+        + (x.label != _C.ATEN_LABEL) * (x.price - x.microseconds)
+        for x in candidates
+        if x.label in record.microseconds
+    }
+
+
+@dataclass
+class Regret:
+    direct: list[float] = field(default_factory=list)
+    routed: list[float] = field(default_factory=list)  # over PyTorch's time, under gems.enable()
+    untimed: int = 0  # problems whose record lacks the chosen candidate
+
+    @classmethod
+    def of(cls, records: Iterable[Record], device: str) -> Regret:
+        """At the prices now in force."""
+        regret = cls()
+        for record in records:
+            candidates = record.candidates(device)
+            (direct, routed), times = chosen(candidates), costs(record, candidates)
+            if direct not in times:
+                regret.untimed += 1
+                continue
+            if _C.ATEN_LABEL in times:
+                regret.routed.append(times[routed] / times.pop(_C.ATEN_LABEL))
+            regret.direct.append(times[direct] / min(times.values()))
+        return regret
+
+    @property
+    def mean(self) -> float:
+        return statistics.geometric_mean(self.direct)
+
+    @property
+    def speed_up(self) -> float:
+        return 1 / statistics.geometric_mean(self.routed)
+
+    def __str__(self) -> str:
+        def losses(ratios: Sequence[float]) -> str:
+            slower = sum(ratio > SLOWER for ratio in ratios)
+            return f"{slower} of {len(ratios)} over {SLOWER}, the worst {max(ratios):.2f}"
+
+        return (
+            f"  time over the best candidate's: mean {self.mean:.3f}, {losses(self.direct)}\n"
+            f"  under enable(), over PyTorch's: mean {1 / self.speed_up:.3f}, {losses(self.routed)}"
+        )
