@@ -110,6 +110,8 @@ def launches(arch, multiprocessors, request):
     gems.disable()
     _C.set_hook(None)
     _C.force()
+    _C.force_candidate()
+    _C.force_profile()
 
 
 @pytest.fixture

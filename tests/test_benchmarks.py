@@ -1,11 +1,11 @@
-import itertools
 import json
 
 import pytest
 import torch
 
-from benchmarks import bench, cases, families, figures, report, scaling, survey, workloads
+from benchmarks import bench, cliffs, families, figures, report, scaling, sweep, workloads
 from gems import _C
+from gems._tuning.records import Sweep
 from support.processes import python
 
 
@@ -93,30 +93,44 @@ def test_drawn_rows_follow_their_seed_and_are_valid_calls():
     assert any(x.strides and x.strides[1] == 1 for x in operands)
 
 
-@pytest.mark.parametrize("op", survey.OPERATORS)
-def test_random_cases_follow_their_seed(op):
-    first, again, other = (list(itertools.islice(cases.draw(op, s), 20)) for s in (0, 0, 1))
-    assert first == again != other
-    for row in first:
-        assert row.eager(*row.make("meta")).shape == row.result.shape
-        assert row.differentiated
+def test_every_row_can_be_swept():
+    found = {problem.op for row in workloads.select() for problem in sweep.problems(row)}
+    gradients = {"_kron_backward", "_bkron_backward", "_kron_linear_backward", "gather_backward"}
+    assert found == {row.op.removesuffix("_") for row in workloads.select()} | gradients
 
 
-def test_a_survey_counts_only_the_calls_that_ran_on_gems():
-    routes = {"gems_a": 1, "gems_b": 16, "ATen: slower": 100}
-    findings = [survey.Finding("mv", "", False, route, us, 8) for route, us in routes.items()]
-    assert survey.summary(findings).splitlines()[1].split() == ["mv", "3", "2", "2.00", "0.50", "1"]
+def test_the_cliffs_are_calls_on_which_gems_and_its_rivals_agree_in_shape():
+    known, drawn = list(cliffs.known("meta")), list(cliffs.drawn(range(100), "meta"))
+    assert len(known) == 24
+    for case in (x for x in known + drawn if x.ours):
+        shapes = {function(*case.tensors).shape for function in (case.ours, *case.rivals)}
+        assert len(shapes) == 1, case.name
+
+
+def test_the_summary_of_cliffs_counts_each_way_apart():
+    results = [cliffs.Times("a", 8, 2, 16), cliffs.Times("b", 8, None, 10)]
+    assert list(cliffs.summary(results, shown=1)) == [
+        "enable  0.25 times      8 us  a",
+        "enable: 1 calls, mean speed-up 4.00; 0 over 1.15, 0 over 1.5, 0 over 2",
+        "direct  2.00 times      8 us  a",
+        "direct: 2 calls, mean speed-up 0.63; 2 over 1.15, 1 over 1.5, 0 over 2",
+    ]
 
 
 @pytest.mark.gpu
-def test_the_survey_runs():
-    assert "gather +backward" in python("-m", "benchmarks.survey", "--count", "1").stdout
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("tool, options", [("bench", ["--no-compile"]), ("sweep", [])])
-def test_the_tools_run(tool, options, tmp_path):
+def test_the_benchmark_runs(tmp_path):
     file = tmp_path / "figures.json"
-    python("-m", f"benchmarks.{tool}", "--rows", "kron/tiny", "--json", file, *options)
-    found = json.loads(file.read_text())
-    assert len(found["rows"] if tool == "bench" else found) == 2
+    python("-m", "benchmarks.bench", "--rows", "kron/tiny", "--json", file, "--no-compile")
+    assert len(json.loads(file.read_text())["rows"]) == 2
+
+
+@pytest.mark.gpu
+def test_the_cliffs_run():
+    assert "direct: 5 calls" in python("-m", "benchmarks.cliffs", "--drawn", "0", "5").stdout
+
+
+@pytest.mark.gpu
+def test_the_sweep_runs(tmp_path):
+    file = tmp_path / "sweep.json.xz"
+    python("-m", "benchmarks.sweep", file, "--rows", "kron/tiny", "--minutes", "0.01")
+    assert Sweep.load(file).fitted[0].weight == sweep.ROW_WEIGHT

@@ -51,7 +51,7 @@ def matmul_dots(
 
     sums = elements.zeros((BLOCK, BLOCK_K), out.data, COMPLEX)
     for step in range(split * chunk, tl.minimum((split + 1) * chunk, tl.cdiv(size_k, BLOCK_K))):
-        k = indexing.block(step, BLOCK_K, size_k)[None, :]
+        k = (step * BLOCK_K + tl.arange(0, BLOCK_K))[None, :]
         inside = (i < count)[:, None] & (k < size_k)
         left = elements.load(a.data, a_starts + k * a.column_stride, inside, COMPLEX, RUN)
         right = elements.load(b.data, b_starts + k * b.row_stride, inside, COMPLEX, RUN)

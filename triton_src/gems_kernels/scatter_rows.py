@@ -81,7 +81,7 @@ def scatter_spill(
         slot = tl.load(slots + (-1 - link), link < 0, other=0)
         grad_offsets, _, _ = indexing.locate(term, dims)
         for step in range(turn * STEPS, tl.minimum((turn + 1) * STEPS, tl.cdiv(width, BLOCK))):
-            j = indexing.block(step, BLOCK, width)[None, :]
+            j = (step * BLOCK + tl.arange(0, BLOCK))[None, :]
             spilled = (link < 0) & (j < width)
             values = elements.load(grad, grad_offsets + j, spilled, False, VECTOR)
             elements.accumulate(sums, slot * width + j, values, spilled, VECTOR)

@@ -84,7 +84,7 @@ runtime::Work totals(const KronBackward::Args& args, const KronBackward::Config&
       1.0 * batches * ceil_div(args.x_count, tile.block_x) * ceil_div(args.y_count, tile.block_y);
   const double across = std::min<double>({lanes, 1.0 * tile.block_y, 1.0 * args.y_count}),
                down = std::max(lanes / tile.block_y, 1.0);
-  const Index run = args.y_dims[0].size;
+  const Index run = std::max<Index>(args.y_dims[0].size, 1);
   return {.read_bytes = batches * of_grad(args.x_count, args.y_count).bytes(),
           .written_bytes = 1.0 * bytes * (args.x_grad.span + args.y_grad.span),
           .operations = elements,

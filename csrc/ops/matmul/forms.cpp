@@ -25,8 +25,12 @@ std::optional<Product> stacked(Product product) {
 }  // namespace
 
 c10::SmallVector<Form::Packing, 3> Operand::packings() const {
-  const auto bytes = static_cast<Index>(c10::elementSize(batch_.data.dtype));
   const Index rows = view_.sizes[1], columns = view_.sizes[2];
+  c10::SmallVector<Packing, 3> found{Packing::kNone};
+  if (rows * columns <= 1) {
+    return found;
+  }
+  const auto bytes = static_cast<Index>(c10::elementSize(batch_.data.dtype));
   const Packing own =
       columns == 1 || batch_.column_major() ? Packing::kByColumns : Packing::kByRows;
   const Batch by_rows = own == Packing::kByRows ? batch_ : batch_.transposed();
@@ -38,11 +42,6 @@ c10::SmallVector<Form::Packing, 3> Operand::packings() const {
   // The fp32 kernels are much slower on an `a` that does not run along K.
   const bool is_crosswise =
       batch_.data.dtype == at::kFloat && along_k_ == Packing::kByRows && own != along_k_;
-
-  c10::SmallVector<Packing, 3> found{Packing::kNone};
-  if (!batch_.data.address || rows * columns == 1) {
-    return found;
-  }
   if (!is_stored || !is_aligned) {
     found.push_back(own);
   }

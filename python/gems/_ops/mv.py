@@ -50,8 +50,11 @@ def _flops(matrix: Shape, vector: Shape, **others: Any) -> int:
 
 class MvCalls(Calls):
     name = "mv"
-    kernels = ("mv", "reduce_partials")
+    kernels = ("mv", "reduce_partials", "matmul_dots", "matmul_tiny", "pack")
     reference = staticmethod(torch.mv)
+
+    def serves(self, variant: Variant) -> bool:
+        return variant.kernel in ("mv", "reduce_partials")
 
     def product(
         self, rows: int, columns: int, dtype: torch.dtype = torch.float32, by_rows: bool = True

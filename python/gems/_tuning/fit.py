@@ -68,7 +68,7 @@ class _Trials:
         (self._cell, self._name), self._work = table[:, :2].long().T, table[:, 2:]
         self._places = tuple(facts[:, :2].long().T)
         self._shape = len(weights), int(facts[:, 1].max()) + 1
-        self._weight = torch.tensor(weights, device=device)
+        self._weight = torch.tensor(weights, dtype=torch.float32, device=device)
         self._time, cost, self._markup = (self._spread(facts[:, i].log()) for i in (2, 3, 4))
         self._timed = self._spread(torch.ones_like(facts[:, 0])) > 0
         self._atens = self._spread(facts[:, 5]) > 0
