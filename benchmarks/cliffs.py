@@ -87,6 +87,12 @@ def known(device: str) -> Iterator[Case]:
     qubits = (2,) * 22
     yield of_operator("gather", single(qubits).permute(*range(22)[::-1]), 0, indices(2, qubits))
     yield of_operator("gather", single(1520640, 15), 1, indices(15, (1520640, 1)), backward=True)
+    rows = [half(2**16, 1024), indices(2**16, (2**16, 1)).expand(-1, 1024)]
+    eager, ours = ((lambda x, index, op=op: op(x, 0, index)) for op in (torch.gather, gems.gather))
+    compiled = torch.compile(eager, dynamic=False) if device == "cuda" else eager
+    yield Case(
+        "gather of whole rows, beside torch.compile", rows, [eager, compiled], ours, backward=True
+    )
     yield of_operator("kron", c64(35, 2, 37, 2), c64(8, 44, 7, 1))
     yield of_operator("kron", c128(2048, 2048), c128(2, 2))
     for addend in (half(4096), half(4096, 4096).T, half(4096, 4104)[:, :4096], wide(4096, 4096)):

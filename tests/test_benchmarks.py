@@ -101,7 +101,7 @@ def test_every_row_can_be_swept():
 
 def test_the_cliffs_are_calls_on_which_gems_and_its_rivals_agree_in_shape():
     known, drawn = list(cliffs.known("meta")), list(cliffs.drawn(range(100), "meta"))
-    assert len(known) == 24
+    assert len(known) == 25
     for case in (x for x in known + drawn if x.ours):
         shapes = {function(*case.tensors).shape for function in (case.ours, *case.rivals)}
         assert len(shapes) == 1, case.name

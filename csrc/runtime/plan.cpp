@@ -44,16 +44,16 @@ Split split_loop(const Target& target, Index steps, Index tiles, double programs
   return {ceil_div(steps, count), count};
 }
 
-c10::SmallVector<Split, 4> splits_to_offer(const Target& target, Index steps, Index tiles,
+c10::SmallVector<Split, 5> splits_to_offer(const Target& target, Index steps, Index tiles,
                                            Index occupancy, Index min_chunk) {
   if (forced_programs_per_sm() > 0) {
     return {split_loop(target, steps, tiles, 0, min_chunk)};
   }
-  c10::SmallVector<Split, 4> splits{{steps, 1}};
+  c10::SmallVector<Split, 5> splits{{steps, 1}};
   if (steps <= min_chunk || 2 * tiles > occupancy * target.multiprocessors) {
     return splits;
   }
-  for (const Index per_sm : {occupancy / 4, occupancy / 2, occupancy}) {
+  for (const Index per_sm : {occupancy / 4, occupancy / 2, occupancy * 3 / 4, occupancy}) {
     const Split split = split_loop(target, steps, tiles, per_sm, min_chunk);
     if (split.count > splits.back().count) {
       splits.push_back(split);

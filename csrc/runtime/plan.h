@@ -80,8 +80,8 @@ struct Split {
 Split split_loop(const Target& target, Index steps, Index tiles, double programs_per_sm,
                  Index min_chunk = 1);
 
-// The splits that are worth a price: none, and those that fill a quarter, half or all of a wave.
-c10::SmallVector<Split, 4> splits_to_offer(const Target& target, Index steps, Index tiles,
+// The splits that are worth a price: none, and those that fill one to four quarters of a wave.
+c10::SmallVector<Split, 5> splits_to_offer(const Target& target, Index steps, Index tiles,
                                            Index occupancy, Index min_chunk = 1);
 
 }  // namespace gems::runtime

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from gems import _C
-from gems._calls import Call, serving
+from gems._calls import Call, serving, values
 from gems._variants import Variant
 
 
 class WrongResult(Exception):
     pass
-
-
-def _bytes_of(tensor: Tensor) -> Tensor:
-    return tensor.flatten().view(torch.uint8)
 
 
 def _compare(got: Tensor, want: Tensor) -> None:
@@ -32,28 +28,39 @@ def _compare(got: Tensor, want: Tensor) -> None:
         )
 
 
+def _poisoned(like: Tensor) -> Tensor:
+    """NaN, or for integers a value that few results have."""
+    return like.new_full(like.shape, math.nan if values.is_inexact(like.dtype) else 113)
+
+
 def _run(variant: Variant, call: Call, device: str) -> bool:
-    """Runs each candidate that has the variant. False if there is none."""
-    _C.force(variant.symbol, call.programs_per_sm)
-    first, *_ = _C.list_candidates(partial(call.ours, *(x.empty(device) for x in call.operands)))
-    labels = [x.label for x in first if variant.symbol in (step.name for step in x.steps)]
+    """False if the variant does not take the call."""
     tensors = [x.make(device) for x in call.operands]
-    if not any(x.symbol == variant.symbol for x in _C.rehearse(partial(call.ours, *tensors))):
-        return False
     want = call.expected(tensors, variant.dtype)
-    # Beside the plainest, the last has the most around it: splits, windows or packed operands.
-    for label in ["", *labels[1:][-1:]]:
-        _C.force("" if label else variant.symbol, call.programs_per_sm)
-        _C.force_candidate(label)
-        out = (
-            {"out": torch.empty_like(want, memory_format=torch.contiguous_format)}
+
+    def apply() -> object:
+        return (
+            call.ours(*tensors, out=_poisoned(want))
             if call.operator.has_out
-            else {}
+            else call.ours(*tensors)
         )
-        for poisoned in out.values():
-            _bytes_of(poisoned).fill_(1 if poisoned.dtype == torch.bool else 0xFF)
-        for pair in zip(tree_leaves(call.ours(*tensors, **out)), tree_leaves(want), strict=True):
+
+    def compare() -> None:
+        for pair in zip(tree_leaves(apply()), tree_leaves(want), strict=True):
             _compare(*pair)
+
+    _C.force(variant.symbol, call.programs_per_sm)
+    if all(launch.symbol != variant.symbol for launch in _C.rehearse(apply)):
+        return False
+    compare()
+    # That was its plainest candidate. The last has the most around it: splits or packed operands.
+    labels = [
+        x.label for x in _C.list_candidates(apply)[0] if variant.symbol in x.label.split(", ")
+    ]
+    if len(labels) > 1:
+        _C.force("", call.programs_per_sm)
+        _C.force_candidate(labels[-1])
+        compare()
     return True
 
 

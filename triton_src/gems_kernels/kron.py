@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from aot.declaration import Kernel, Variant
-from aot.dtypes import ALL, BF16, C64, C128, COMMON, F16, F32, F64, INEXACT, VECTOR_BYTES, DType
+from aot.dtypes import ALL, BF16, C64, C128, COMMON, F16, F32, F64, VECTOR_BYTES, DType
 from aot.parameters import MAX_DIMS, Dims, Index, Pointer, Scalar
 from gems_kernels.common import elements, indexing, stream
 from gems_kernels.common.tiles import WARP_SIZE, Tile
@@ -317,7 +317,7 @@ def _flat_variants() -> Iterator[Variant]:
     yield from (_flat(operands, batches=True) for operands in _same(*COMMON, F64, C64))
     yield from (_flat(operands, adds=True) for operands in _same(*ALL) + MERGED)
     yield from (_flat(operands, downward=True) for operands in _same(*COMMON, F64, C64))
-    yield from (_flat_of_any_rank(each, dense=True, adds=False) for each in _same(*INEXACT))
+    yield from (_flat_of_any_rank(each, dense=True, adds=False) for each in _same(*ALL))
     yield from (_flat_of_any_rank(each, dense=False, adds=True) for each in _same(*ALL) + MERGED)
     yield from map(_general, _same(*ALL) + MIXED)
 

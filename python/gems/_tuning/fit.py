@@ -20,13 +20,13 @@ from gems._tuning.records import Record
 from gems._variants import variants
 
 RESOURCES = [_C.TERMS.index(first) for first in ("read_bytes", "programs", "waves")]
-SHRINKAGE = 0.02  # of a factor's logarithm, against one problem's loss
+SHRINKAGE = 0.01  # of a factor's logarithm, against one problem's loss
 ROUGH = 0.1  # past this error in its logarithm, a time pulls no harder
 BLUR = 0.05  # the difference in the prices' logarithms within which a choice is still uncertain
 CHOICE_WEIGHT = 2.0  # of the regret, against the errors
 SLOWDOWN_WEIGHT = 8.0  # of what a routed call loses to PyTorch, against what it might gain
 ATEN_EXCESS_WEIGHT = 3.0  # of pricing PyTorch too high, against too low
-ITERATIONS = 400
+ITERATIONS = 1000
 
 
 def microseconds(work: Tensor, rates: Tensor) -> Tensor:

@@ -11,13 +11,14 @@ from torch import Tensor
 
 from gems import _C
 from gems._tuning.draws import MOST_BYTES
-from gems._tuning.problems import Problem
+from gems._tuning.problems import Problem, Strided
 from gems._tuning.records import Record
 from gems._tuning.timer import DeviceTimer
 
 MOST_SETS = 16
 ROTATED_L2S = 2.5  # so much is read and written before a set's turn comes again
 ALIGNMENT = 512
+NEAR, FAR = 1.8, 4  # multiples of the lowest price
 
 
 def worth_timing(
@@ -25,8 +26,9 @@ def worth_timing(
 ) -> list[str]:
     """PyTorch's, the cheapest `count`, and two more at random, in case their prices are wrong."""
     ours = sorted((x for x in candidates if x.label != _C.ATEN_LABEL), key=lambda x: x.price)
-    near = [x.label for x in ours[:count] if x.price < 3 * ours[0].price]
-    others = [x.label for x in ours[len(near) :] if x.price < 8 * ours[0].price]
+    least = min(x.price for x in candidates)
+    near = [x.label for x in ours[:count] if x.price < NEAR * least or x is ours[0]]
+    others = [x.label for x in ours[len(near) :] if x.price < FAR * least]
     theirs = [x.label for x in candidates if x.label == _C.ATEN_LABEL]
     return near + source.sample(others, min(2, len(others))) + theirs
 
@@ -56,10 +58,12 @@ class Sweeper:
 
     def _time_atens(self, record: Record, sets: Sequence[Sequence[Tensor]]) -> None:
         problem = record.problem
-        # On factors of other layouts torch.kron may raise.
-        if problem.op != "bkron" and (
-            problem.op != "kron" or all(map(Tensor.is_contiguous, sets[0]))
-        ):
+        # On factors of other strides torch.kron may raise.
+        is_plain = all(
+            x == Strided.of(torch.empty(x.shape, dtype=x.dtype, device="meta"))
+            for x in problem.operands
+        )
+        if problem.op != "bkron" and (problem.op != "kron" or is_plain):
             record.microseconds[_C.ATEN_LABEL] = self._timer([problem.atens(*x) for x in sets])
 
     def time(self, record: Record, labels: Iterable[str]) -> None:
