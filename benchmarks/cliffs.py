@@ -38,6 +38,7 @@ class Case(NamedTuple):
     ours: Function | None = None
     routed: bool = True
     backward: bool = False
+    problem: Problem | None = None  # if it is one call of an operator
 
 
 class Times(NamedTuple):
@@ -48,7 +49,7 @@ class Times(NamedTuple):
 
 
 def of_operator(op: str, *args: Any, backward: bool = False, note: str = "") -> Case:
-    problem = Problem.of(op, *args)
+    problem = Problem.of(op, *args, index_limit=args[0].shape[args[1]] if op == "gather" else 0)
 
     def bound(function: Function) -> Function:
         return lambda *tensors: function(*problem.arguments(*tensors))
@@ -61,7 +62,7 @@ def of_operator(op: str, *args: Any, backward: bool = False, note: str = "") -> 
         ]
     tensors = [x for x in tree_leaves(args) if isinstance(x, Tensor)]
     ours = bound(getattr(torch.ops.gems, op))
-    return Case(f"{problem}{note}", tensors, rivals, ours, hasattr(torch, op), backward)
+    return Case(f"{problem}{note}", tensors, rivals, ours, hasattr(torch, op), backward, problem)
 
 
 def known(device: str) -> Iterator[Case]:

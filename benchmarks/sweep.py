@@ -1,4 +1,4 @@
-"""Records the sweep behind a built-in profile: that of `tune`, and the benchmark's rows."""
+"""Records the sweep behind a built-in profile: that of `tune`, the rows and the known cliffs."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from benchmarks import workloads
+from benchmarks import cliffs, workloads
 from benchmarks.rows import Row
 from gems import _C
+from gems._tuning.draws import is_affordable
 from gems._tuning.problems import Problem
 from gems._tuning.records import Record
 from gems._tuning.sweeper import Sweeper
 from gems._tuning.tune import tune
 
-ROW_WEIGHT, RELATIVE_WEIGHT = 12, 2  # calls from real models count for more than random ones
+ROW_WEIGHT, OTHER_WEIGHT = 12, 2  # calls from real models count for more than random ones
 MEMORY_BYTES = 2**32
 
 
@@ -36,12 +37,21 @@ def problems(row: Row) -> Iterator[Problem]:
         yield from problem.gradients() if row.backward else ()
 
 
+def known_cliffs() -> Iterator[Problem]:
+    for case in cliffs.known("meta"):
+        if case.problem and is_affordable(case.problem):
+            yield case.problem
+            yield from case.problem.gradients() if case.backward else ()
+
+
 def records(rows: Sequence[Row], count: int) -> list[Record]:
     sweeper = Sweeper(_C.profile(torch.cuda.current_device()).gpu, MEMORY_BYTES)
+    weighted = [
+        (x, ROW_WEIGHT if row.listed else OTHER_WEIGHT) for row in rows for x in problems(row)
+    ]
+    weighted += [(problem, OTHER_WEIGHT) for problem in known_cliffs()]
     return [
-        sweeper.record(problem, count, ROW_WEIGHT if row.listed else RELATIVE_WEIGHT)
-        for row in tqdm(rows, desc="Rows")
-        for problem in problems(row)
+        sweeper.record(problem, count, weight) for problem, weight in tqdm(weighted, desc="Rows")
     ]
 
 

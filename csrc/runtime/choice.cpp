@@ -7,7 +7,7 @@ namespace {
 
 // gems takes a call from PyTorch only if it is priced this many times lower. The fit also errs low
 // on PyTorch's rates, by as much as they are uncertain.
-constexpr double kMargin = 1.03, kUnmeasuredMargin = 2;
+constexpr double kMargin = 1.08, kUnmeasuredMargin = 2;
 // PyTorch's call costs the host at least this much more, which decides the smallest calls.
 constexpr double kAtenHostMicroseconds = 0.5;
 // Scratch that is not free costs as much as DRAM would take to move it this many times.

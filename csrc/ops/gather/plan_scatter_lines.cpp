@@ -91,8 +91,8 @@ bool needs_scratch(const ScatterLines::Args& args, runtime::Split split) {
 
 // Over the whole GPU, with no split.
 runtime::Work totals(const Target& target, const ScatterLines::Args& args, const Layout& lines,
-                     const Shares& shares, Index threads) {
-  const Index lanes = threads / shares.lines;  // of one line
+                     const Shares& shares, const ScatterLines::Config& config) {
+  const Index lanes = config.threads / shares.lines;  // of one line
   const Index warp_terms = args.lanes_across ? ceil_div(runtime::kWarpSize, shares.lines)
                                              : std::min<Index>(lanes, runtime::kWarpSize);
   const auto terms = static_cast<double>(args.count) * args.terms * shares.windows;
@@ -111,8 +111,16 @@ runtime::Work totals(const Target& target, const ScatterLines::Args& args, const
   }
   work.missed_bytes = std::max(work.l2_bytes - work.read_bytes, 0.0) *
                       runtime::missed_share(target, work.read_bytes);
-  work.cut_bytes =
-      shares.tiles * lines.walked(kSource, shares.lines).by(shares.window, args.out_stride).bytes();
+  // The lanes write as they read: along the lines, or across them.
+  const double run = args.lanes_across ? 1 : config.vector,
+               width = runtime::kWarpSize * config.vector;
+  const double positions = std::min<double>(warp_terms * run, args.size);
+  const double warp_lines = std::min<double>(width / (warp_terms * run), args.count);
+  const runtime::Footprint written =
+      lines.walked(kSource, warp_lines).by(positions, args.out_stride);
+  const double stores = 1.0 * args.count * args.size / (positions * warp_lines);
+  work.cut_bytes = stores * written.bytes();
+  work.requests += stores * written.lines();
   // In shared memory, the lanes of a short line keep adding to the same few elements.
   work.collisions = terms / target.multiprocessors / runtime::kWarpSize * warp_terms / args.size;
   return work;
@@ -155,7 +163,7 @@ void offer_lines(Routes& routes, const Gradient& gradient) {
     const Shares shares = share_out(target, args, variant);
     const Index occupancy =
         runtime::occupancy(target, variant, variant.config.slots * sizeof(float));
-    const runtime::Work whole = totals(target, args, lines, shares, variant.config.threads);
+    const runtime::Work whole = totals(target, args, lines, shares, variant.config);
     for (const runtime::Split split : runtime::splits_to_offer(
              target, ceil_div(args.terms, shares.step), shares.tiles, occupancy)) {
       const bool rounds = needs_scratch(args, split);

@@ -42,7 +42,9 @@ void offer_kernels(Choice& choice, Candidate start, Form form, const Product& pr
     offer_strips(offers);
     offer_pointers(offers);
   }
-  if (product.batches == 1) {
+  // Each vector reads the matrix again, so no more than a tile has columns could gain.
+  constexpr Index kMostVectors = 32;
+  if (product.batches == 1 && std::min(product.rows, product.columns) <= kMostVectors) {
     form.as_vectors = true;
     offer_vectors({choice, start.note("a vector at a time"), form, as_vectors(product)});
   }

@@ -30,7 +30,10 @@ void add_accesses(Work& work, double times, Tiling::Access access, Side rows, Si
   const double bytes = times * footprint(length, lines).bytes();
   work.l2_bytes += bytes;
   work.cut_bytes += bytes * runtime::cuts(std::max(along.stride, across.stride) * element_bytes);
-  if (access.vector > 0) {
+  if (access.vector == 0) {  // TMA is slower on what lies past the matrix's edges
+    work.requests += times * (along.length * across.length - length * lines) * element_bytes /
+                     runtime::kLineBytes;
+  } else {
     const double lanes = runtime::kWarpSize * access.vector;
     const double run = std::min<double>(along.length, lanes);
     const double warp_length = std::min(run, length), warp_lines = std::min(lanes / run, lines);

@@ -13,7 +13,7 @@ from gems._tuning.problems import Problem
 from gems._variants import Variant
 
 MOST_BYTES = 2**29
-MOST_MULTIPLY_ADDS = {2: 2**37, 4: 2**35, 8: 2**29, 16: 2**28}  # by the size of an element
+MOST_MULTIPLY_ADDS = {2: 2**37, 4: 2**35, 8: 2**34, 16: 2**32}  # by the size of an element
 # Of an ordinary call's bytes. Most that are drawn are tiny, where every candidate is alike.
 LEAST_BYTES = (2**10, 2**18, 2**22, 2**22, 2**24, 2**24)
 FIRST_SEED = 10**6  # those below are left to the benchmark of cliffs

@@ -61,7 +61,9 @@ class _Trials:
                     number = self.names.setdefault(step.name, len(self.names))
                     steps.append([len(cells), number, *step.work])
                 time, cost = record.microseconds[x.label], costs[x.label]
-                markup = x.price / x.microseconds
+                markup = (
+                    1 if x.label == _C.ATEN_LABEL else x.price / x.microseconds
+                )  # the margin stays spare
                 cells.append([row, column, time, cost, markup, x.label == _C.ATEN_LABEL])
             weights.append(record.weight)
         table, facts = (torch.tensor(x, dtype=torch.float32, device=device) for x in (steps, cells))

@@ -6,6 +6,7 @@ import json
 import lzma
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gems import _C
 from gems._tuning.problems import Problem
@@ -18,6 +19,7 @@ class Record:
     problem: Problem
     microseconds: dict[str, float] = field(default_factory=dict)  # by the candidate's label
     weight: float = 1  # in a fit
+    cached: bool = False  # it is timed with its inputs in L2, as far as they fit
 
     def candidates(self, device: str) -> list[_C.Candidate]:
         """Of the call's first choice, at the prices now in force. No kernel runs."""
@@ -38,7 +40,7 @@ class Sweep:
         def encode(record: Record) -> list[object]:
             labels = [numbers.setdefault(label, len(numbers)) for label in record.microseconds]
             times = [float(f"{time:.3g}") for time in record.microseconds.values()]
-            return [record.problem.as_json(), record.weight, labels, times]
+            return [record.problem.as_json(), record.weight, record.cached, labels, times]
 
         fields = {
             "gpu": [getattr(self.gpu, fact) for fact in FACTS],
@@ -52,15 +54,12 @@ class Sweep:
     def load(cls, path: Path) -> Sweep:
         fields = json.loads(lzma.decompress(path.read_bytes()))
 
-        def decode(part: str) -> list[Record]:
-            name = fields["labels"].__getitem__
-            return [
-                Record(
-                    Problem.from_json(call),
-                    dict(zip(map(name, labels), times, strict=True)),
-                    weight,
-                )
-                for call, weight, labels, times in fields[part]
-            ]
+        def decode(record: list[Any]) -> Record:
+            call, weight, cached, numbers, times = record
+            labels = (fields["labels"][number] for number in numbers)
+            return Record(
+                Problem.from_json(call), dict(zip(labels, times, strict=True)), weight, cached
+            )
 
-        return cls(_C.Facts(*fields["gpu"]), decode("fitted"), decode("held_out"))
+        fitted, held_out = ([*map(decode, fields[part])] for part in ("fitted", "held_out"))
+        return cls(_C.Facts(*fields["gpu"]), fitted, held_out)

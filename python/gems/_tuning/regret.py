@@ -42,12 +42,14 @@ class Regret:
         for record in records:
             candidates = record.candidates(device)
             (direct, routed), times = chosen(candidates), costs(record, candidates)
-            if direct not in times:
-                regret.untimed += 1
-                continue
-            if _C.ATEN_LABEL in times:
-                regret.routed.append(times[routed] / times.pop(_C.ATEN_LABEL))
-            regret.direct.append(times[direct] / min(times.values()))
+            atens = times.pop(_C.ATEN_LABEL, None)
+            if atens and routed == _C.ATEN_LABEL:
+                regret.routed.append(1)
+            if direct in times:
+                regret.direct.append(times[direct] / min(times.values()))
+                regret.routed += [times[direct] / atens] if atens and routed == direct else []
+            else:
+                regret.untimed += bool(times)
         return regret
 
     @property

@@ -27,7 +27,7 @@ def worth_timing(
     """PyTorch's, the cheapest `count`, and two more at random, in case their prices are wrong."""
     ours = sorted((x for x in candidates if x.label != _C.ATEN_LABEL), key=lambda x: x.price)
     least = min(x.price for x in candidates)
-    near = [x.label for x in ours[:count] if x.price < NEAR * least or x is ours[0]]
+    near = [x.label for x in ours[:count] if x.price < NEAR * least]
     others = [x.label for x in ours[len(near) :] if x.price < FAR * least]
     theirs = [x.label for x in candidates if x.label == _C.ATEN_LABEL]
     return near + source.sample(others, min(2, len(others))) + theirs
@@ -41,7 +41,8 @@ class Sweeper:
         # Read as any other dtype, these bits are finite numbers too.
         self._memory = torch.randn(memory_bytes // 2, dtype=torch.bfloat16, device="cuda")
 
-    def _sets(self, problem: Problem) -> list[list[Tensor]]:
+    def _sets(self, record: Record) -> list[list[Tensor]]:
+        problem = record.problem
         count = min(math.ceil(self._rotated_bytes / problem.bytes), MOST_SETS)
         rooms = [math.ceil(x.bytes / ALIGNMENT) * ALIGNMENT // 2 for x in problem.operands]
         memory = self._memory[: count * sum(rooms)].view(count, -1).split(rooms, 1)
@@ -54,7 +55,7 @@ class Sweeper:
             for tensors in sets:
                 values = torch.empty(index.span, dtype=index.dtype, device="cuda")
                 tensors[-1] = index.over(values.random_(problem.index_limit))
-        return sets
+        return sets[:1] * count if record.cached else sets
 
     def _time_atens(self, record: Record, sets: Sequence[Sequence[Tensor]]) -> None:
         problem = record.problem
@@ -69,7 +70,7 @@ class Sweeper:
     def time(self, record: Record, labels: Iterable[str]) -> None:
         """Those that the record lacks."""
         missing = [label for label in labels if label not in record.microseconds]
-        sets = self._sets(record.problem) if missing else []
+        sets = self._sets(record) if missing else []
         calls = [record.problem.ours(*tensors) for tensors in sets]
         with record.problem.precision():
             try:
@@ -82,7 +83,8 @@ class Sweeper:
             finally:
                 _C.force_candidate()
 
-    def record(self, problem: Problem, count: int = 10, weight: float = 1) -> Record:
-        record = Record(problem, weight=weight)
+    def record(self, problem: Problem, count: int = 8, weight: float = 1) -> Record:
+        """A plan cannot know whether L2 has its inputs, so half of the random problems find them there."""
+        record = Record(problem, weight=weight, cached=weight == 1 and self._random.random() < 0.5)
         self.time(record, worth_timing(record.candidates("cuda"), count, self._random))
         return record

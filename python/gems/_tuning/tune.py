@@ -70,7 +70,9 @@ def tune(seconds: float, seed: int = 0, known: Iterable[Record] = ()) -> Tuning:
         with profiles.in_force(profile, gpu):
             sweep.held_out += map(sweeper.record, _for(HELD_OUT * seconds, problems, progress))
         for record in sweep.held_out:
-            sweeper.time(record, regret.chosen(record.candidates("cuda")))
+            # With gems' candidates all hopeless beside PyTorch's, none was timed.
+            if record.microseconds.keys() - {_C.ATEN_LABEL}:
+                sweeper.time(record, regret.chosen(record.candidates("cuda")))
     before = Regret.of(sweep.held_out, "cuda")
     with profiles.in_force(profile, gpu):
         return Tuning(profile, sweep, before, Regret.of(sweep.held_out, "cuda"))
