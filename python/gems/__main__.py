@@ -60,7 +60,7 @@ def _run_tune(minutes: float, output: Path) -> None:
     try:
         tuning = tune(60 * minutes)
     except torch.OutOfMemoryError:
-        sys.exit("gems tune: the GPU ran out of memory; it needs about 4 GB, and the GPU to itself")
+        sys.exit("gems tune: the GPU ran out of memory; it needs about 6 GB, and the GPU to itself")
     draft = output.with_name(f"{output.name}.{os.getpid()}")
     draft.write_text(tuning.profile)
     draft.replace(output)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from gems._tuning.timer import DeviceTimer
 MOST_SETS = 16
 ROTATED_L2S = 2.5  # so much is read and written before a set's turn comes again
 ALIGNMENT = 512
+MOST_COLLISIONS = 256  # terms for each element
 NEAR, FAR = 1.8, 4  # multiples of the lowest price
 
 
@@ -33,6 +35,17 @@ def worth_timing(
     return near + source.sample(others, min(2, len(others))) + theirs
 
 
+def _has_a_rival(problem: Problem) -> bool:
+    """Whether PyTorch's way can be timed."""
+    if problem.op == "kron":  # on factors of other strides it may raise
+        dense = (torch.empty(x.shape, dtype=x.dtype, device="meta") for x in problem.operands)
+        return problem.operands == [*map(Strided.of, dense)]
+    if problem.op == "gather_backward":  # its 16-bit additions retry, and so may take minutes
+        grad, dim = problem.operands[0], problem.args[2]
+        return grad.dtype.itemsize > 2 or grad.shape[dim] < MOST_COLLISIONS * problem.index_limit
+    return problem.op != "bkron"
+
+
 class Sweeper:
     def __init__(self, gpu: _C.Facts, memory_bytes: int = 2 * MOST_BYTES) -> None:
         self._rotated_bytes = ROTATED_L2S * gpu.l2_bytes
@@ -40,6 +53,11 @@ class Sweeper:
         self._random = random.Random(0)
         # Read as any other dtype, these bits are finite numbers too.
         self._memory = torch.randn(memory_bytes // 2, dtype=torch.bfloat16, device="cuda")
+        # One large block in each of the allocator's pools serves every size that follows. Otherwise
+        # they would keep a block for each, and grow to tens of gigabytes.
+        block = partial(torch.zeros, memory_bytes, dtype=torch.uint8, device="cuda")
+        self._timer([block])
+        block()
 
     def _sets(self, record: Record) -> list[list[Tensor]]:
         problem = record.problem
@@ -57,29 +75,17 @@ class Sweeper:
                 tensors[-1] = index.over(values.random_(problem.index_limit))
         return sets[:1] * count if record.cached else sets
 
-    def _time_atens(self, record: Record, sets: Sequence[Sequence[Tensor]]) -> None:
-        problem = record.problem
-        # On factors of other strides torch.kron may raise.
-        is_plain = all(
-            x == Strided.of(torch.empty(x.shape, dtype=x.dtype, device="meta"))
-            for x in problem.operands
-        )
-        if problem.op != "bkron" and (problem.op != "kron" or is_plain):
-            record.microseconds[_C.ATEN_LABEL] = self._timer([problem.atens(*x) for x in sets])
-
     def time(self, record: Record, labels: Iterable[str]) -> None:
         """Those that the record lacks."""
-        missing = [label for label in labels if label not in record.microseconds]
+        left_out = set() if _has_a_rival(record.problem) else {_C.ATEN_LABEL}
+        missing = [label for label in labels if label not in left_out | record.microseconds.keys()]
         sets = self._sets(record) if missing else []
-        calls = [record.problem.ours(*tensors) for tensors in sets]
         with record.problem.precision():
             try:
                 for label in missing:
-                    if label == _C.ATEN_LABEL:
-                        self._time_atens(record, sets)
-                    else:
-                        _C.force_candidate(label)
-                        record.microseconds[label] = self._timer(calls)
+                    _C.force_candidate(label)
+                    own = record.problem.atens if label == _C.ATEN_LABEL else record.problem.ours
+                    record.microseconds[label] = self._timer([own(*tensors) for tensors in sets])
             finally:
                 _C.force_candidate()
 
