@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from gems import _C
 from gems._tuning import profiles, regret
 from gems._tuning.fit import fit
-from gems._tuning.records import Record, Sweep
+from gems._tuning.records import Sweep
 
 ROOT = Path(__file__).parents[1]
 # Each sweep, and the one whose rates its fit starts from.

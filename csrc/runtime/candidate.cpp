@@ -25,11 +25,17 @@ Candidate& Candidate::then(const Candidate& other) {
 Candidate& Candidate::add(const Candidate& other) {
   microseconds_ += other.microseconds_;
   record_.steps.insert(record_.steps.end(), other.record_.steps.begin(), other.record_.steps.end());
-  return with_scratch(other.scratch_bytes_);
+  launches_ += other.launches_;
+  return with_scratch(other.scratch_bytes_).with_calls(other.calls_);
 }
 
 Candidate& Candidate::with_scratch(double bytes) {
   scratch_bytes_ += bytes;
+  return *this;
+}
+
+Candidate& Candidate::with_calls(int count) {
+  calls_ += count;
   return *this;
 }
 
@@ -45,6 +51,7 @@ Candidate& Candidate::note(Index count, std::string_view words) {
 }
 
 void Candidate::add_step(std::string_view name, const Work& work, const Rates& rates) {
+  launches_ += work.launches;
   microseconds_ += runtime::microseconds(work, rates);
   if (described_) {
     record_.steps.push_back({std::string(name), std::bit_cast<Terms>(work)});

@@ -22,6 +22,8 @@ class Candidate {
   Candidate& then(const Candidate& other);
   Candidate& add(const Candidate& other);
   Candidate& with_scratch(double bytes);
+  // Adds calls of other operators, which take the host longer than a launch does.
+  Candidate& with_calls(int count);
 
   // Tells it from others with the same variants. A count of 1 adds nothing.
   Candidate& note(std::string_view words);
@@ -30,6 +32,8 @@ class Candidate {
   bool is_described() const { return described_; }
   double microseconds() const { return microseconds_; }
   double scratch_bytes() const { return scratch_bytes_; }
+  double launches() const { return launches_; }
+  int calls() const { return calls_; }
   bool has_forced_variant() const { return has_forced_variant_; }
   const CandidateRecord& record() const { return record_; }
 
@@ -39,7 +43,8 @@ class Candidate {
   const Profile* profile_;
   bool described_;
   bool has_forced_variant_ = false;
-  double microseconds_ = 0, scratch_bytes_ = 0;
+  double microseconds_ = 0, scratch_bytes_ = 0, launches_ = 0;
+  int calls_ = 0;
   CandidateRecord record_;
 };
 

@@ -7,9 +7,10 @@ namespace {
 
 // gems takes a call from PyTorch only if it is priced this many times lower. The fit also errs low
 // on PyTorch's rates, by as much as they are uncertain.
-constexpr double kMargin = 1.08, kUnmeasuredMargin = 2;
-// PyTorch's call costs the host at least this much more, which decides the smallest calls.
-constexpr double kAtenHostMicroseconds = 0.5;
+constexpr double kMargin = 1.12, kUnmeasuredMargin = 2;
+// The host's time is hidden behind a busy GPU, so only a small share of it counts. That decides the
+// smallest calls. These are for each further launch, and for a call of another operator.
+constexpr double kLaunchMicroseconds = 0.2, kCallMicroseconds = 0.6;
 // Scratch that is not free costs as much as DRAM would take to move it this many times.
 constexpr double kScratchPasses = 4;
 
@@ -19,7 +20,8 @@ Ranking::Ranking(const Target& target, bool described)
     : target_(target), described_(described), free_bytes_(target.profile->record().gpu.l2_bytes) {}
 
 bool Ranking::is_worth_extending(const Candidate& start) const {
-  return described_ || forced_program() || start.microseconds() < least_.price;
+  return described_ || forced_program() || target_.short_of_memory ||
+         start.microseconds() < least_.price;
 }
 
 void Ranking::report() const {
@@ -30,14 +32,17 @@ void Ranking::report() const {
 bool Ranking::rank(const Candidate& candidate) {
   const double bytes_per_microsecond = 1e3 * target_.profile->record().gpu.gigabytes_per_second;
   const double excess = std::max(candidate.scratch_bytes() - free_bytes_, 0.0);
-  const double surcharge = kScratchPasses * excess / bytes_per_microsecond;
+  const double surcharge = kScratchPasses * excess / bytes_per_microsecond +
+                           kLaunchMicroseconds * (candidate.launches() - 1) +
+                           kCallMicroseconds * candidate.calls();
   return place(candidate, candidate.microseconds() + surcharge, /*eligible=*/true);
 }
 
 bool Ranking::rank_aten(Candidate candidate) {
   const double margin = target_.profile->record().measured ? kMargin : kUnmeasuredMargin;
-  return place(candidate.note(kAtenLabel),
-               (candidate.microseconds() + kAtenHostMicroseconds) / margin, target_.may_hand_over);
+  const double price =
+      (candidate.microseconds() + kCallMicroseconds * candidate.launches()) / margin;
+  return place(candidate.note(kAtenLabel), price, target_.may_hand_over);
 }
 
 bool Ranking::place(const Candidate& candidate, double price, bool eligible) {
@@ -49,7 +54,8 @@ bool Ranking::place(const Candidate& candidate, double price, bool eligible) {
     offered_.back().price = price;
     offered_.back().scratch_bytes = candidate.scratch_bytes();
   }
-  const Order order{!forced, forced ? candidate.scratch_bytes() : 0, price};
+  const bool is_frugal = forced || target_.short_of_memory;
+  const Order order{!forced, is_frugal ? candidate.scratch_bytes() : 0, price};
   if (!eligible || !(order < least_)) {
     return false;
   }

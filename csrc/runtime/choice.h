@@ -42,10 +42,11 @@ class Ranking {
   bool rank_aten(Candidate candidate);
 
  private:
-  // Lowest first. Among those with a forced variant, a test wants the plainest.
+  // Lowest first.
   struct Order {
     bool unforced = true;
-    double forced_scratch = 0;
+    double scratch_bytes = std::numeric_limits<double>::infinity();  // only for a forced variant,
+                                                                     // and where memory is short
     double price = std::numeric_limits<double>::infinity();
 
     auto operator<=>(const Order&) const = default;
@@ -93,7 +94,7 @@ std::optional<Pick> choose(const Target& target, Key& key,
                            c10::function_ref<void(Choice<Pick>&)> offer_all) {
   constexpr size_t kMostRemembered = 2048;
   thread_local std::unordered_map<Key, std::optional<Pick>, Key::Hash> remembered;
-  key.add(target.device.index(), target.may_hand_over, hooks_generation());
+  key.add(target.device.index(), target.may_hand_over, target.short_of_memory, hooks_generation());
   const bool is_listed = wants_candidates();
   if (const auto found = remembered.find(key); found != remembered.end() && !is_listed) {
     return found->second;
@@ -105,6 +106,19 @@ std::optional<Pick> choose(const Target& target, Key& key,
     remembered.clear();
   }
   return remembered[key] = choice.pick();
+}
+
+// Calls `run(target)`, which chooses and then allocates all its scratch before it writes a result.
+// If memory runs out, it does so again for the candidate with the least scratch.
+template <class Run>
+auto within_memory(const Target& target, Run run) {
+  try {
+    return run(target);
+  } catch (const c10::OutOfMemoryError&) {
+    Target frugal = target;
+    frugal.short_of_memory = true;
+    return run(frugal);
+  }
 }
 
 // The reason that gems::enable gives where PyTorch's candidate has won.

@@ -31,7 +31,7 @@ struct CandidateRecord {
   std::string label;  // no other of the same choice has it
   std::vector<StepRecord> steps;
   double microseconds = 0;
-  double price = 0;  // what is compared: the time, with scratch's surcharge or PyTorch's margin
+  double price = 0;  // what is compared: the time, with surcharges or PyTorch's margin
   double scratch_bytes = 0;
 };
 

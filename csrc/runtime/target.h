@@ -25,6 +25,8 @@ struct Target {
   const Profile* profile;
   // May PyTorch's own kernels win a choice?
   bool may_hand_over = false;
+  // Does scratch count for more than time?
+  bool short_of_memory = false;
   // Programmatic dependent launch: may the stream's next kernel start before this call has written?
   // Not if it writes a caller's tensor, which another library's kernel may read before its wait.
   bool may_launch_dependents = false;

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +34,17 @@ class Variant:
         """Of its call's result: that of its first tensor, unless it sees only an index."""
         name, first = next(iter(self.dtypes.items()))
         return torch.float32 if name == "index" else first
+
+    @functools.cached_property
+    def twins(self) -> Hashable:
+        """What it shares with those that differ only in fp16 for bf16, or in the index's dtype."""
+        kinds = {
+            (x.itemsize, x.is_complex, x.is_floating_point)
+            for name, x in self.dtypes.items()
+            if name != "index"
+        }
+        facts = self.constants.items(), self.ranks.items(), self.dtypes, sorted(kinds)
+        return self.kernel, self.index32, self.tf32, *map(tuple, facts)
 
     def precision(self) -> contextlib.AbstractContextManager[None]:
         """Sets PyTorch's precision for fp32 products to the one under which plans may take it."""

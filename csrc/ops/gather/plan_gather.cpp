@@ -195,11 +195,7 @@ at::Tensor make_dense(const Target& target, View& tensor) {
   return copy;
 }
 
-}  // namespace
-
-void copy_elements(const Target& target, const at::Tensor& out, const at::Tensor& source,
-                   int64_t dim, const at::Tensor& index) {
-  Operands operands{View::of(out), View::of(index), View::of(source), dim};
+void choose_and_run(const Target& target, Operands operands) {
   const Pick pick = choose(target, operands).value();
   const at::Tensor index_copy =
       pick.packs_index ? make_dense(target, operands.index) : at::Tensor();
@@ -211,6 +207,15 @@ void copy_elements(const Target& target, const at::Tensor& out, const at::Tensor
     runtime::Plan<Gather> plan{pick.variant, describe(piece, repeated)};
     plan.grid = grid_for(plan.args, plan.variant->config);
     runtime::launch(target, plan);
+  });
+}
+
+}  // namespace
+
+void copy_elements(const Target& target, const at::Tensor& out, const at::Tensor& source,
+                   int64_t dim, const at::Tensor& index) {
+  runtime::within_memory(target, [&](const Target& own) {
+    choose_and_run(own, {View::of(out), View::of(index), View::of(source), dim});
   });
 }
 

@@ -46,8 +46,10 @@ void scatter_sums(const Target& target, const at::Tensor& out, const at::Tensor&
     return check_indices(target, index, 0);
   }
   const Gradient gradient{View::of(out), View::of(grad), View::of(index), dim};
-  const Route route = choose(target, gradient).value();
-  route.run(target, gradient, route);
+  runtime::within_memory(target, [&](const Target& own) {
+    const Route route = choose(own, gradient).value();
+    route.run(own, gradient, route);
+  });
 }
 
 const char* why_atens_scatter(const Target& target, c10::IntArrayRef sizes, const at::Tensor& grad,

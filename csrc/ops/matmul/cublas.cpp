@@ -113,4 +113,10 @@ void price_cublas(const Target& target, Candidate& candidate, Product product, R
   candidate.launch("cublas_" + name, work);
 }
 
+double bytes_that_aten_copies(const Product& product) {
+  const Index lines = !suits_blas(product.a, product.rows, product.size_k) * product.rows +
+                      !suits_blas(product.b, product.size_k, product.columns) * product.columns;
+  return 1.0 * product.batches * lines * product.size_k * product.element_bytes();
+}
+
 }  // namespace gems::ops::matmul

@@ -9,4 +9,7 @@ namespace gems::ops::matmul {
 void price_cublas(const runtime::Target& target, runtime::Candidate& candidate, Product product,
                   Rival rival);
 
+// Of the operands, where BLAS cannot describe them.
+double bytes_that_aten_copies(const Product& product);
+
 }  // namespace gems::ops::matmul

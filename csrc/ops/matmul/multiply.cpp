@@ -75,9 +75,7 @@ c10::SmallVector<Prepared, 3> preparations(const Choice& choice, const Operand& 
 
 void offer_all(Choice& choice, const Product& given, Rival rival) {
   const Operand a = Operand::a(given), b = Operand::b(given);
-  // PyTorch too may copy both operands.
-  choice.allow_scratch(1.25 * given.batches * given.size_k * (given.rows + given.columns) *
-                       given.element_bytes());
+  choice.allow_scratch(1.25 * bytes_that_aten_copies(given));  // with room for padding
   const auto rights = preparations(choice, b, given.b, "b");
   for (const Prepared& left : preparations(choice, a, given.a, "a")) {
     for (const Prepared& right : rights) {
@@ -115,15 +113,7 @@ at::Tensor pack_operand(const Target& target, const Operand& operand, Packing pa
   return memory;
 }
 
-}  // namespace
-
-// The older `allowTF32CuBLAS` throws once `fp32_precision` has been set.
-bool allows_tf32() {
-  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-         at::Float32Precision::TF32;
-}
-
-bool multiply(const Target& target, const Product& given, Rival rival) {
+bool choose_and_run(const Target& target, const Product& given, Rival rival) {
   const std::optional<Pick> pick = choose(for_a_call_by_name(target, given), given, rival);
   if (!pick) {
     return false;
@@ -140,6 +130,19 @@ bool multiply(const Target& target, const Product& given, Rival rival) {
   product = arranged(product);
   tactic.run(target, form.as_vectors ? as_vectors(product) : product, tactic);
   return true;
+}
+
+}  // namespace
+
+// The older `allowTF32CuBLAS` throws once `fp32_precision` has been set.
+bool allows_tf32() {
+  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+         at::Float32Precision::TF32;
+}
+
+bool multiply(const Target& target, const Product& product, Rival rival) {
+  return runtime::within_memory(
+      target, [&](const Target& own) { return choose_and_run(own, product, rival); });
 }
 
 const char* why_aten(const Target& target, const Product& product, Rival rival) {

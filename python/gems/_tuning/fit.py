@@ -20,12 +20,12 @@ from gems._tuning.records import Record
 from gems._variants import variants
 
 RESOURCES = [_C.TERMS.index(first) for first in ("read_bytes", "programs", "waves")]
-SHRINKAGE = 0.01  # of a factor's logarithm, against one problem's loss
+SHRINKAGE = 0.03  # of a factor's logarithm, against one problem's loss
 ROUGH = 0.1  # past this error in its logarithm, a time pulls no harder
 BLUR = 0.05  # the difference in the prices' logarithms within which a choice is still uncertain
-CHOICE_WEIGHT = 2.0  # of the regret, against the errors
+CHOICE_WEIGHT = 1.2  # of the regret, against the errors
 SLOWDOWN_WEIGHT = 8.0  # of what a routed call loses to PyTorch, against what it might gain
-ATEN_EXCESS_WEIGHT = 3.0  # of pricing PyTorch too high, against too low
+ATEN_EXCESS_WEIGHT = 8.0  # of pricing PyTorch too high, against too low
 ITERATIONS = 1000
 
 
@@ -38,10 +38,7 @@ def microseconds(work: Tensor, rates: Tensor) -> Tensor:
 
 def _groups(name: str) -> list[Hashable]:
     if variant := variants().get(name):
-        sizes = {(x.itemsize, x.is_complex) for key, x in variant.dtypes.items() if key != "index"}
-        facts = variant.constants.items(), variant.ranks.items(), sorted(sizes)
-        twins = variant.kernel, variant.index32, variant.tf32, *map(tuple, facts)
-        return [profiles.DEFAULT, f"gems_{variant.kernel}", twins]
+        return [profiles.DEFAULT, f"gems_{variant.kernel}", variant.twins]
     if name.startswith("gems_"):
         return [profiles.DEFAULT, name]
     return list(profiles.fallbacks(name))
