@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 
 from gems import _C
-from gems._tuning.records import Record
 from gems._variants import variants
 
 GAIN = 1.05  # by which a variant must win somewhere
@@ -17,16 +16,23 @@ def _parts(label: str) -> frozenset[Hashable]:
     return frozenset(variants()[x].twins for x in label.split(", ") if x in variants())
 
 
-def idle(records: Iterable[Record], symbols: Iterable[str]) -> list[str]:
+def _with_and_without_bias(problem: Mapping[str, float]) -> list[dict[str, float]]:
+    """gems' candidates, and those that would be left if the call had a bias too."""
+    ours = {label: time for label, time in problem.items() if label != _C.ATEN_LABEL}
+    unbiased = [x for x in ours if x in variants() and variants()[x].constants.get("BIAS") == 0]
+    return [ours, *[{x: ours[x] for x in ours.keys() - unbiased}] * bool(unbiased)]
+
+
+def idle(problems: Iterable[Mapping[str, float]], symbols: Iterable[str]) -> list[str]:
     """Those that could all go, with no problem's best time growing by GAIN. Twins go together.
 
-    A general variant stays whatever its speed, since some inputs have no other.
+    Each problem is its candidates' times, by label. A general variant stays whatever its speed,
+    since some inputs have no other.
     """
     # For each problem, the variants behind each candidate that is nearly the best.
     good: list[list[frozenset[Hashable]]] = []
     timed: collections.Counter[Hashable] = collections.Counter()
-    for record in records:
-        times = {x: time for x, time in record.microseconds.items() if x != _C.ATEN_LABEL}
+    for times in (x for problem in problems for x in _with_and_without_bias(problem)):
         if times:
             good.append([_parts(x) for x in times if times[x] < GAIN * min(times.values())])
             timed.update(frozenset().union(*map(_parts, times)))

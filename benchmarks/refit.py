@@ -7,20 +7,21 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.idle import idle
 from gems import _C
-from gems._tuning import profiles, regret
+from gems._tuning import profiles
 from gems._tuning.fit import fit
 from gems._tuning.records import Sweep
+from gems._tuning.regret import Regret, costs
 
 ROOT = Path(__file__).parents[1]
 # Each sweep, and the one whose rates its fit starts from.
 STARTS = {"h200": None, "h100": "h200", "sm80": "h200"}
 MULTIPROCESSORS = 132  # of the GPUs that were swept
-# The shared memory, warps and programs of one: an 8.6's for the sm_80 code, as csrc/runtime/target.cpp has it.
+# The shared memory, warps and programs of each. The sm_80 code was planned as for an 8.6.
 CAPACITIES = {90: (227 << 10, 64, 32), 80: (99 << 10, 48, 16)}
 # Where the first fit starts: what Hopper's specifications suggest for each of _C.TERMS.
 NOMINAL = [1, 2.2e-7, 2.2e-7, 1e-7, 0.02, 0.02, 4e-6, 1e-5, 3e-6, 5e-4, 1.2e-3, 0.4, 0.25, 3e-3]
-GAIN = 1.05  # by which a variant must win somewhere
 
 
 def load(name: str) -> Sweep:
@@ -44,16 +45,23 @@ def replaying(sweep: Sweep, profile: str) -> Iterator[None]:
 
 def main() -> None:
     argparse.ArgumentParser(prog="python -m benchmarks.refit", description=__doc__).parse_args()
-    fitted: dict[str | None, profiles.Rates] = {None: {profiles.DEFAULT: NOMINAL}}
+    texts: dict[str | None, str] = {}
+    on_hopper = []
     for name, start in STARTS.items():
         sweep = load(name)
-        with replaying(sweep, profiles.text(sweep.gpu, fitted[start])):
-            fitted[name] = fit(sweep.fitted, fitted[start], "cpu")
-        profile_path(name).write_text(profile := profiles.text(sweep.gpu, fitted[name]))
-        with replaying(sweep, profile):
-            print(
-                f"{name}, on the calls that were held out:\n{regret.Regret.of(sweep.held_out, 'cpu')}"
-            )
+        with replaying(
+            sweep, texts.get(start) or profiles.text(sweep.gpu, {profiles.DEFAULT: NOMINAL})
+        ):
+            before = Regret.of(sweep.held_out, "cpu")
+            texts[name] = profiles.text(sweep.gpu, fit(sweep.fitted, _C.profile(-1).rates, "cpu"))
+        profile_path(name).write_text(texts[name])
+        with replaying(sweep, texts[name]):
+            after = Regret.of(sweep.held_out, "cpu")
+            if sweep.gpu.arch == 90:
+                on_hopper += [costs(x, x.candidates("cpu")) for x in sweep.fitted + sweep.held_out]
+        print(f"{name}, on {len(sweep.held_out)} calls that were not fitted")
+        print(f"with {start or 'nominal'} rates:\n{before}\nwith its own:\n{after}")
+    print("Variants that never win on Hopper:", *idle(on_hopper, _C.symbols(90)) or ["none"])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""No architecture ships a variant that its plans never choose.
+"""No architecture ships a variant that its plans would never choose.
 
-For each variant, seeded random calls are rehearsed until one takes it unforced. Their tensors lie
-in memory that is never touched, so they may be as large as a real model's.
+For each variant, seeded random calls are rehearsed until one takes it unforced, or prices it so near
+the lowest that another GPU's profile could. Their tensors lie in memory that is never touched, so
+they may be as large as a real model's.
 """
 
 import random
@@ -20,6 +21,7 @@ from support.variants import VARIANTS
 
 MULTIPROCESSORS = {80: 108, 87: 16, 90: 132, 100: 148, 120: 170}
 MOST_ELEMENTS = 2**27  # of a result that a call allocates
+NEAR = 1.1
 MOST_DRAWS = 20_000  # for one variant
 REGION_BYTES = 2**37
 REGIONS = unbacked(5 * REGION_BYTES, torch.uint8).view(5, -1)
@@ -66,6 +68,10 @@ def search(variant, chosen):
         except OverflowError:
             continue
         chosen.update(launch.symbol for launch in _C.rehearse(call))
+        for candidates in _C.list_candidates(call)[:1]:
+            ours = [x for x in candidates if x.label != _C.ATEN_LABEL]
+            least = min(x.price for x in ours)
+            chosen.update(step.name for x in ours if x.price < NEAR * least for step in x.steps)
 
 
 @pytest.mark.parametrize("built", _C.archs())

@@ -5,7 +5,6 @@ A variant with ADDS forms beta * addend + alpha * product. The others never read
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -250,10 +249,11 @@ def _tiled_variants() -> Iterator[Variant]:
         yield _tiled(operands, plain, rank=4)
     for operands in MIXED:
         yield _tiled(operands, Tile(32, 16, warps=4))
-    for operands, adds in itertools.product(_same(F64, C64, C128), (False, True)):
-        yield _tiled(operands, Tile(2, 512, warps=4, vectors=False), adds=adds)
+    two_x = Tile(2, 512, warps=4, vectors=False)
+    yield from (_tiled(operands, two_x) for operands in _same(F64, C64))
+    yield from (_tiled(operands, two_x, adds=True) for operands in _same(F64, C64, C128))
     for operands in _same(*COMMON) + MERGED:
-        tiles = Tile(8, 32, warps=4), Tile(8, 128, warps=8), few_x, odd
+        tiles = [Tile(8, 32, warps=4), Tile(8, 128, warps=8), odd, *[few_x] * (operands.out != F32)]
         yield from (_tiled(operands, tile, adds=True) for tile in tiles)
     for operands in _same(*ALL) + MERGED:
         yield _tiled(operands, Tile(8, 256, warps=4, vectors=False), MAX_DIMS // 2, adds=True)
@@ -315,7 +315,9 @@ def _general(operands: Operands) -> Variant:
 def _flat_variants() -> Iterator[Variant]:
     yield from map(_flat, _same(*ALL))
     yield from (_flat(operands, batches=True) for operands in _same(*COMMON, F64, C64))
-    yield from (_flat(operands, adds=True) for operands in _same(*ALL) + MERGED)
+    yield from (
+        _flat(operands, adds=True) for operands in _same(*ALL) + MERGED if operands.out != F64
+    )
     yield from (_flat(operands, downward=True) for operands in _same(*COMMON, F64, C64))
     yield from (_flat_of_any_rank(each, dense=True, adds=False) for each in _same(*ALL))
     yield from (_flat_of_any_rank(each, dense=False, adds=True) for each in _same(*ALL) + MERGED)

@@ -103,7 +103,7 @@ def _variants() -> Iterator[Variant]:
         yield _variant(dtype, 64, stages=1, vectors=False)
         for groups in (False, True):
             yield _variant(dtype, 128, stages=2, groups=groups)
-            yield _variant(dtype, 128, stages=1, vectors=False, groups=groups)
+        yield _variant(dtype, 128, stages=1, vectors=False, groups=False)
 
 
 KERNELS = [Kernel(kron_linear_backward, list(_variants()))]

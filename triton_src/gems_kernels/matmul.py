@@ -233,7 +233,8 @@ def _16_bit(dtype: DType) -> Iterator[Variant]:
         yield variant(ALIGNED, Blocks(32, 32, 64, 2, stages=2, registers=96))
         yield variant(EVEN_OPERANDS, Blocks(128, 128, 64, 8, stages=3))
         yield variant(EVEN_OPERANDS, Blocks(64, 64, 64, 4, stages=3, registers=128), split_k=True)
-        yield variant(EVEN_ROWS, Blocks(128, 128, 32, 8, stages=2, registers=128))
+        if layout != "tt":
+            yield variant(EVEN_ROWS, Blocks(128, 128, 32, 8, stages=2, registers=128))
         if layout == "tn":  # otherwise its runs along K are too short
             yield variant(ODD_ROWS, Blocks(128, 256, 32, 8, stages=1), prefetch=True)
         yield variant(ODD_ROWS, Blocks(128, 128, 64, 8, stages=1), prefetch=True)
@@ -248,11 +249,10 @@ def _16_bit(dtype: DType) -> Iterator[Variant]:
         yield _variant(dtype, layout, ALIGNED, Blocks(16, 16, 64, 1, stages=2))
         yield _variant(dtype, layout, ODD_ROWS, Blocks(128, 64, 16, 4, stages=1), prefetch=True)
     yield _variant(dtype, "nt", ODD_ROWS, Blocks(64, 64, 16, 4, stages=1), prefetch=True)
-    # kron_linear's chain: a small matrix applied to many, its gradient, and a large one's gradient.
+    # kron_linear's chain: a small matrix applied to many, and its gradient.
     yield _variant(dtype, "nn", STRIDED_A, Blocks(16, 128, 16, 1, stages=1))
     yield _variant(dtype, "nn", STRIDED_A_ODD_ROWS, Blocks(16, 64, 16, 1, stages=1))
     yield _variant(dtype, "nt", STRIDED_OUT, Blocks(16, 16, 128, 1, stages=3))
-    yield _variant(dtype, "tn", ALIGNED, Blocks(128, 128, 32, 4, stages=5), split_k=True)
     # Attention over an odd number of tokens: the scores, then their products with anything else.
     yield _variant(dtype, "nt", ODD_OUT, Blocks(64, 128, 64, 4, stages=1))
     yield _variant(dtype, "nt", ODD_OUT, Blocks(64, 32, 64, 4, stages=1, registers=64))
@@ -273,7 +273,8 @@ def _fp32() -> Iterator[Variant]:
         yield variant(ODD_ROWS, Blocks(128, 128, 16, 8, stages=1), prefetch=True)
         yield variant(ODD_ROWS, Blocks(128, 64, 32, 8, stages=1), split_k=True, prefetch=True)
         yield variant(ODD_ROWS, Blocks(64, 64, 32, 4, stages=1), split_k=True, prefetch=True)
-        yield variant(ODD_ROWS, Blocks(32, 32, 64, 4, stages=1), split_k=True, prefetch=True)
+        if layout.startswith("n"):
+            yield variant(ODD_ROWS, Blocks(32, 32, 64, 4, stages=1), split_k=True, prefetch=True)
         yield variant(ODD_ROWS, Blocks(32, 32, 32, 2, stages=1), EVERY_GPU, split_k=True)
         yield variant(ODD_ROWS, Blocks(16, 16, 16, 1, stages=1), split_k=True)
     yield _variant(F32, "nt", ODD_OUT, Blocks(64, 64, 32, 4, stages=2, registers=128))

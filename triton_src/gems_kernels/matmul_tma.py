@@ -218,7 +218,8 @@ def _tiles() -> Iterator[Variant]:
     for dtype, layout in itertools.product((F16, BF16), LAYOUTS):
         variant = partial(_variant, dtype, layout)
         yield variant(Blocks(128, 256, 64, 8, stages=4), store_n=128)
-        yield variant(Blocks(256, 128, 64, 8, stages=4), store_n=64)
+        if layout != "tt":
+            yield variant(Blocks(256, 128, 64, 8, stages=4), store_n=64)
         yield variant(Blocks(128, 128, 64, 4, stages=3), store_n=64)
         yield variant(Blocks(128, 64, 64, 4, stages=4), store_n=64)
         yield variant(Blocks(64, 128, 64, 4, stages=4), store_n=128)
@@ -227,9 +228,8 @@ def _tiles() -> Iterator[Variant]:
         yield variant(Blocks(64, 128, 64, 4, stages=3), store_n=128, bias_tiles=True)
         yield variant(Blocks(64, 64, 128, 4, stages=6), store_n=64)  # a small result, a long K
         yield variant(Blocks(128, 128, 64, 4, stages=3))
-        if layout != "tt":
-            yield variant(Blocks(128, 256, 64, 8, stages=3))
         if layout == "nt":
+            yield variant(Blocks(128, 256, 64, 8, stages=3))
             yield variant(Blocks(64, 256, 32, 4, stages=3), store_n=256)
         if layout.startswith("t"):
             yield variant(Blocks(128, 32, 64, 4, stages=4), store_n=32)

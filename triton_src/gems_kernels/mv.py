@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from aot.declaration import Kernel, Variant
-from aot.dtypes import C64, C128, FLOATS, INEXACT, DType
+from aot.dtypes import C64, C128, F64, FLOATS, INEXACT, DType
 from aot.parameters import Index, Partials, Pointer, Scalar
 from gems_kernels.common import elements, indexing, partials, stream
 from gems_kernels.common.tiles import Tile
@@ -142,8 +142,10 @@ def _scalar(lines: int, run: int, warps: int) -> Tile:
 def _row_major(dtype: DType) -> Iterator[Variant]:
     """From long rows to short ones, aligned and then odd."""
     yield _variant(dtype, Tile(1, 512, warps=4), by_rows=True)
-    yield _variant(dtype, Tile(4, 128, warps=4), by_rows=True, registers=64)
-    tiles = [Tile(8, 32, warps=1), Tile(64, 8, warps=4)]
+    if dtype != F64:
+        yield _variant(dtype, Tile(4, 128, warps=4), by_rows=True, registers=64)
+        yield _variant(dtype, Tile(8, 32, warps=1), by_rows=True)
+    tiles = [Tile(64, 8, warps=4)]
     tiles += [_scalar(4, 512, warps=4), _scalar(8, 64, warps=1), _scalar(128, 8, warps=4)]
     yield from (_variant(dtype, tile, by_rows=True) for tile in tiles)
 
@@ -159,7 +161,8 @@ def _column_major(dtype: DType) -> Iterator[Variant]:
         Tile(8, 128, warps=4) if dtype.size == 2 else Tile(16, 64, warps=4),
         Tile(128, 4, warps=8),  # for few rows
     ]
-    tiles += [_scalar(8, 512, warps=4), _scalar(32, 64, warps=4), _scalar(256, 16, warps=16)]
+    tiles += [_scalar(8, 512, warps=4), _scalar(256, 16, warps=16)]
+    tiles += [_scalar(32, 64, warps=4)] * (dtype.size > 2)
     yield from (_variant(dtype, tile, by_rows=False) for tile in tiles)
 
 

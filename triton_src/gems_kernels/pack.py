@@ -74,7 +74,8 @@ def _variants() -> Iterator[Variant]:
         if element.size in (2, 4):
             yield _variant(element, 64, 64, transposes=True, vector=element.vector)
         yield _variant(element, 16 // shrink, 128, transposes=False)
-        yield _variant(element, 2, 1024 // shrink, transposes=False)
+        if element.size > 1:
+            yield _variant(element, 2, 1024 // shrink, transposes=False)
         yield _variant(element, 32, 64 // shrink, transposes=True)
         yield _variant(element, 32, 32, transposes=True, rank=MAX_DIMS)
 

@@ -46,7 +46,7 @@ class StepPrices {
 
   void add(Index batches, Index rows, Index columns, Index size_k, Batch a, Batch b) const {
     matmul::price_product(
-        target_, candidate_,
+        target_, candidate_.with_calls(1),
         {batches, rows, columns, size_k, dense(batches, rows, columns), a, b, {}});
   }
 

@@ -117,8 +117,10 @@ class GatherCalls(Calls):
         """PyTorch's CPU kernels misread an expanded int32 index."""
         return table.gather(dim, index.long())
 
-    def picking(self, shapes: _Picks, dtype: torch.dtype, index: Operand) -> Call:
-        table, dim = Operand(shapes.table, dtype, exact=values.normal), shapes.dim
+    def picking(
+        self, shapes: _Picks, dtype: torch.dtype, index: Operand, by_columns: bool = False
+    ) -> Call:
+        table, dim = Operand(shapes.table, dtype, by_columns, exact=values.normal), shapes.dim
         return self.call(
             table, index, arrange=lambda table, index: (table, dim, index), roundings=0
         )
@@ -132,7 +134,8 @@ class GatherCalls(Calls):
         index = shapes.index_operand(source.index_dtype())
         if source.chance(1 / 3):  # so that most indices collide
             index = index._replace(limit=min(shapes.table[shapes.dim], 2))
-        return self.picking(shapes, dtype, index)
+        by_columns = len(shapes.table) > 1 and source.flag("TRANSPOSES", 0.1)
+        return self.picking(shapes, dtype, index, by_columns)
 
     def _packed_edges(self, variant: Variant) -> Iterator[Call]:
         """Inputs that are worth a dense copy."""

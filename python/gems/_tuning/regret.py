@@ -20,7 +20,7 @@ def chosen(candidates: Sequence[_C.Candidate]) -> tuple[str, str]:
 
 
 def costs(record: Record, candidates: Iterable[_C.Candidate]) -> dict[str, float]:
-    """The recorded times, with the surcharge for scratch: time that is spent on purpose."""
+    """The recorded times, with the surcharges for scratch and the host."""
     return {
         x.label: record.microseconds[x.label]
         + (x.label != _C.ATEN_LABEL) * (x.price - x.microseconds)

@@ -90,7 +90,7 @@ class Sweeper:
                 _C.force_candidate()
 
     def record(self, problem: Problem, count: int = 8, weight: float = 1) -> Record:
-        """A plan cannot know whether L2 has its inputs, so half of the random problems find them there."""
+        """A plan cannot know if L2 has its inputs, so for half the random problems it does."""
         record = Record(problem, weight=weight, cached=weight == 1 and self._random.random() < 0.5)
         self.time(record, worth_timing(record.candidates("cuda"), count, self._random))
         return record
