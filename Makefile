@@ -14,7 +14,7 @@ CXX_SOURCES := $(shell find benchmarks csrc examples tests -name '*.cpp' -o -nam
 
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test test-ampere sanitize mutants tutorial build wheel bench figures scaling cold-start call-cost survey sweep lint format clean
+.PHONY: demo test test-ampere sanitize mutants tutorial build wheel bench figures scaling cold-start call-cost cliffs sweep profiles lint format clean
 
 demo: build
 	$(RUN) examples/lokr.py
@@ -26,7 +26,7 @@ test: build
 
 # On Hopper: the kernels' tests, with Ampere's plans and its PTX assembled for this GPU.
 OPERATORS := $(basename $(notdir $(wildcard python/gems/_ops/[a-z]*.py)))
-KERNEL_TESTS := $(OPERATORS) gather_bounds variants pieces properties plans streams ordering vmap
+KERNEL_TESTS := $(OPERATORS) candidates check gather_bounds variants pieces properties plans streams ordering vmap
 test-ampere: $(SETUP)
 	GEMS_ARCHS=8.0 _GEMS_AMPERE_ON_HOPPER=ON $(PYTHON) setup.py --quiet build --build-lib build/ampere
 	PYTHONPATH=$(CURDIR)/build/ampere $(PYTHON) $(PYTEST) $(KERNEL_TESTS:%=tests/test_%.py) $(ARGS)
@@ -71,11 +71,15 @@ call-cost: build
 	PATH=$(SCRIPTS):"$$PATH" cmake --build build/call-cost
 	build/call-cost/call_cost
 
-survey: build
-	$(RUN) -m benchmarks.survey --json build/survey.json $(ARGS)
+cliffs: build
+	$(RUN) -m benchmarks.cliffs --json build/cliffs.json $(ARGS)
 
 sweep: build
 	$(RUN) -m benchmarks.sweep $(ARGS)
+
+profiles: export GEMS_ARCHS = 8.0;9.0
+profiles: build
+	$(RUN) -m benchmarks.refit
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check

@@ -1,16 +1,23 @@
-"""The classes of input that gems.enable() takes, and those that it leaves with ATen."""
+"""gems.enable() takes a call where gems is priced lower by a margin, and leaves the rest."""
+
+from functools import partial
 
 import pytest
 import torch
 
 import gems
+from gems import _C
+from gems._tuning import profiles
 from support import ARCH, DEVICE
 from support import tensors as t
+from support.candidates import DEVICE_INDEX, altered_profile, avoiding
 from support.compare import assert_equal
-from support.launches import on_each_gpu
+from support.launches import on_a_whole_gpu
+from support.operators import EXAMPLES, each_routed, inputs
 
 each = pytest.mark.parametrize
-pytestmark = on_each_gpu
+pytestmark = on_a_whole_gpu
+on_hopper = pytest.mark.skipif(ARCH != 90, reason="the prices are Hopper's")
 
 
 @pytest.fixture(autouse=True)
@@ -22,70 +29,90 @@ def empty(*shape, dtype=t.bf16):
     return torch.empty(shape, dtype=dtype, device=DEVICE)
 
 
-def check(expected, op, *arguments, **kwargs):
-    """`expected` is part of ATen's reason, or None for gems."""
-    routed = gems.explain(op, *arguments, **kwargs)
-    assert routed.startswith("gems_") if expected is None else expected in routed.splitlines()[0]
+def is_taken(op, *arguments, **kwargs):
+    first = gems.explain(op, *arguments, **kwargs).splitlines()[0]
+    assert first.startswith("gems_") or "not priced lower" in first
+    return first.startswith("gems_")
 
 
-@pytest.mark.skipif(ARCH != 90, reason="the classes are Hopper's")
+@on_hopper
 @each(
     "dtype, sizes, without_bias, with_bias",
     [
-        (t.bf16, (4, 256, 64, 256), "as fast", None),
-        (t.bf16, (2, 64, 2048, 64), "as fast", "as fast"),
-        (t.bf16, (4, 197, 197, 64), None, None),
-        (t.f16, (4, 27, 9, 27), None, None),
-        (t.f32, (8, 128, 64, 128), None, None),
-        (t.f32, (2, 33, 257, 33), "as fast", "as fast"),
-        (t.f64, (64, 8, 8, 8), None, None),
-        (t.f64, (2, 9, 8, 8), "float64", "float64"),
-        (t.bf16, (8, 1024, 512, 1), None, None),
-        (t.bf16, (8, 1, 512, 1024), "down columns", "down columns"),
+        (t.bf16, (8, 512, 64, 512), False, True),
+        (t.bf16, (1, 128, 4096, 128), False, False),
+        (t.bf16, (64, 197, 197, 64), True, True),
+        (t.f16, (4, 27, 9, 27), True, True),
+        (t.f32, (16, 512, 64, 512), True, True),
+        (t.f64, (4096, 3, 3, 3), True, True),
+        (t.f64, (2, 256, 256, 256), False, False),
     ],
 )
 def test_products(dtype, sizes, without_bias, with_bias):
     batches, rows, size_k, columns = sizes
     a, b = empty(batches, rows, size_k, dtype=dtype), empty(batches, size_k, columns, dtype=dtype)
     bias = empty(batches, rows, columns, dtype=dtype)
-    check(without_bias, torch.bmm, a, b)
-    check(with_bias, torch.baddbmm, bias, a, b)
-    check(without_bias, torch.baddbmm, bias, a, b, beta=0)
-    check(without_bias, torch.Tensor.baddbmm_, bias, a, b)
+    assert is_taken(torch.bmm, a, b) == without_bias
+    assert is_taken(torch.baddbmm, bias, a, b) == with_bias
+    assert is_taken(torch.baddbmm, bias, a, b, beta=0) == without_bias
+    assert is_taken(torch.Tensor.baddbmm_, bias, a, b) == without_bias
     if dtype != t.f64:
         assert gems.explain("bmm", a, b).startswith("gems_")  # by name, it is always gems'
 
 
+@on_hopper
 def test_tf32_stays_with_cublas():
-    a = empty(8, 128, 128, dtype=t.f32)
+    a = empty(2, 1024, 1024, dtype=t.f32)
+    assert is_taken(torch.bmm, a, a)
     torch.set_float32_matmul_precision("high")
     try:
-        check("TF32" if ARCH == 90 else "only on Hopper", torch.bmm, a, a)
+        assert not is_taken(torch.bmm, a, a)
     finally:
         torch.set_float32_matmul_precision("highest")
 
 
-@each("op", [torch.kron, torch.outer])
-@each("rows, columns, expected", [(4096, 22, "short or odd"), (64, 22, None), (4096, 64, None)])
-def test_kronecker_products(op, rows, columns, expected):
-    a, b = empty(rows), empty(columns)
-    check(expected, op, a, b)
-    check(None, op, a.requires_grad_(), b)
+@each_routed
+def test_every_operator_follows_the_prices(name):
+    arguments = EXAMPLES[name].arrange(*inputs(name, t.f32))
+    with avoiding("gems"):
+        assert not is_taken(getattr(torch, name), *arguments)
+        assert gems.explain(name, *arguments).startswith("gems_")
+    with avoiding("aten", "cublas"):
+        assert is_taken(getattr(torch, name), *arguments)
 
 
-@each(
-    "dtype, shape, picks, expected",
-    [
-        (t.bf16, (4096, 2048), (128, 2048), "no fp32 copy"),
-        (t.f32, (4096, 2048), (128, 2048), None),
-        (t.bf16, (512, 2**14), (128, 2**14), None),
-    ],
-)
-def test_gathers_backward(dtype, shape, picks, expected):
-    grad, index = empty(*picks, dtype=dtype), t.full(0, *picks, dtype=t.i64)
-    check(
-        expected, torch.ops.aten.gather_backward, grad, empty(*shape, dtype=dtype), 0, index, False
-    )
+def prices(call):
+    """gems' lowest, and PyTorch's without its margin."""
+    first, *_ = _C.list_candidates(call)
+    (atens,) = (x for x in first if x.label == _C.ATEN_LABEL)
+    return min(x.price for x in first if x is not atens), atens.microseconds
+
+
+@each("lead, measured, unmeasured", [(1.05, False, False), (1.6, True, False), (2.3, True, True)])
+def test_the_margin_is_wide_on_a_gpu_that_has_no_profile(lead, measured, unmeasured):
+    a, b = empty(2**14), empty(2**13)
+    ours, atens = prices(partial(gems.outer, a, b))
+    scale = lead * ours / atens
+    with altered_profile(
+        lambda name, rates: [x * scale for x in rates] if "aten" in name else rates
+    ):
+        assert is_taken(torch.outer, a, b) == measured
+        own = _C.profile(DEVICE_INDEX)
+    gpu = own.gpu
+    other = _C.Facts("Another", gpu.arch, gpu.megahertz, gpu.gigabytes_per_second, gpu.l2_bytes)
+    with profiles.in_force(profiles.text(gpu, own.rates), other):
+        assert is_taken(torch.outer, a, b) == unmeasured
+
+
+def test_a_kronecker_products_gradients_count_in_its_favour():
+    a, b = empty(2**14), empty(2**13)
+    ours, atens = prices(partial(gems.outer, a, b))
+    scale = 0.8 * ours / atens
+    with altered_profile(
+        lambda name, rates: [x * scale for x in rates] if "aten" in name else rates
+    ):
+        assert not is_taken(torch.outer, a, b)
+        assert is_taken(torch.outer, a.requires_grad_(), b)
 
 
 def test_what_stays_with_aten_is_atens_result(launches):
@@ -95,7 +122,8 @@ def test_what_stays_with_aten_is_atens_result(launches):
         lambda: torch.bmm(a, b, out=out).clone(),
         lambda: a.bmm(b).baddbmm_(a, b),
     ]
-    got = [call() for call in calls]
+    with avoiding("gems"):
+        got = [call() for call in calls]
     with gems.disable():
         assert_equal(got, [call() for call in calls])
     assert not launches

@@ -10,6 +10,7 @@ from gems import _C
 from gems._calls import OPERATORS
 from support import ARCH
 from support import tensors as t
+from support.candidates import avoiding
 from support.compare import (
     assert_close,
     assert_equal,
@@ -54,6 +55,13 @@ def check_within_rounding(got, want):
     for ours, theirs in zip(got, want, strict=True):
         assert ours.shape == theirs.shape
         assert (ours - theirs).norm() <= 2 * torch.finfo(ours.dtype).eps * theirs.norm()
+
+
+@pytest.fixture
+def fusing(launches):
+    """With the chain's products priced out of reach."""
+    with avoiding("gems_matmul", "gems_mv"):
+        yield
 
 
 class TestKronLinear(Contract):
@@ -129,6 +137,7 @@ class TestKronLinear(Contract):
         ],
         ids=str,
     )
+    @pytest.mark.usefixtures("fusing")
     def test_two_factors_that_fit_are_one_launch(self, factors, dtype, launches):
         fits_anywhere = max(*factors[0], *factors[1]) <= 64
         x, a, b, bias = self.inputs(shapes((5,), *factors), dtype, t.whole)
@@ -145,13 +154,14 @@ class TestKronLinear(Contract):
         [
             (f32, [(64, 64), (64, 64)], [True]),
             (f32, [(33, 35), (37, 39)], [True]),
-            (f32, [(5, 7), (3, 9)], [False, False]),
+            (f32, [(5, 7), (3, 65)], [False, False]),
             (f32, [(3, 3), (16, 16), (32, 32)], [True, False]),
-            (f16, [(2, 3), (4, 4), (32, 32), (1, 1)], [False] * 4),
+            (f16, [(2, 3), (4, 4), (32, 32), (1, 1)], [False, True, False]),
             (f16, [(2, 3), (4, 4), (40, 40), (33, 33)], [False, True, False]),
         ],
         ids=str,
     )
+    @pytest.mark.usefixtures("fusing")
     def test_fp32_and_the_last_two_of_many_are_fused(self, dtype, factors, fused, launches):
         x, *factors = self.inputs(shapes((2,), *factors, bias=False), dtype, t.whole)
         want = references.kron_linear(x.double(), [each.double() for each in factors])
@@ -189,6 +199,7 @@ class TestKronLinear(Contract):
                     assert_equal(*([*itertools.compress(x, chosen)] for x in (got, want)))
 
     @each("last", [(40, 56), *[(37, 51), (72, 120), (70, 111)] * (ARCH == 90)])
+    @pytest.mark.usefixtures("fusing")
     def test_the_factors_gradients_are_one_pass(self, last, launches):
         check_exactly(self.inputs(shapes((70,), (16, 24), last), bf16, t.whole))
         assert launches.kernels.count("kron_linear_backward") == 1

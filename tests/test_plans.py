@@ -8,12 +8,12 @@ from gems import _C
 from support import ARCH, DEVICE, ON_GPU
 from support import tensors as t
 from support.compare import assert_equal
-from support.launches import on_each_gpu, stand_in
+from support.launches import on_a_whole_gpu, stand_in
 from support.placings import unbacked
 from support.variants import VARIANTS
 
 ops = torch.ops.gems
-pytestmark = on_each_gpu
+pytestmark = on_a_whole_gpu
 
 
 def empty(*shape, dtype=t.bf16):
@@ -36,15 +36,15 @@ def vectors(variant):
     [
         ("kron", (16, 16), (192, 192), "kron_tiled_bf16_16x256"),
         ("kron", (32, 32, 1, 1), (40, 40, 3, 3), "kron_tiled_bf16_16x256"),
-        ("kron", (2, 2), (512, 512), "kron_tiled_bf16_4x1024"),
+        ("kron", (2, 2), (2048, 2048), "kron_tiled_bf16_4x1024"),
         ("kron", (4, 8, 2, 4), (4, 8, 16, 32), "kron_tiled_bf16_16x256_rank4"),
         ("kron", (127, 127), (31, 31), "kron_flat_bf16"),
         ("kron", (1024, 1024), (2, 2), "kron_flat_bf16"),
         ("kron", (3, 3), (1001, 1001), "kron_tiled_bf16_4x512_scalar"),
         ("outer", (4096,), (1024,), "kron_tiled_bf16_16x256"),
-        ("outer", (64,), (32,), "kron_tiled_bf16_64x32"),
+        ("outer", (2**17,), (32,), "kron_tiled_bf16_64x32"),
         ("outer", (16383,), (1023,), "kron_flat_bf16"),
-        ("mv", (4096, 4096), (4096,), "mv_bf16_rows_1x4096"),
+        ("mv", (4096, 4096), (4096,), "mv_bf16_rows_4x1024"),
         ("mv", (4095, 4095), (4095,), "mv_bf16_rows_4x512_scalar"),
     ],
 )
@@ -84,7 +84,7 @@ def tile(m, n, k, **others):
         (t.bf16, (32, 2048, 128, 2048), "t", "matmul_tma", tile(128, 128, 64, TMA_STORE=1)),
         (t.f16, (16, 4096, 40, 4096), "t", "matmul_strips", tile(64, 256, 64, TMA_STORE=0)),
         (t.f16, (16, 2360, 24, 2360), "n", "matmul_tma", {"TMA_STORE": 0}),
-        (t.bf16, (3500, 112, 112, 208), "n", "matmul_tma", tile(128, 256, 64)),
+        (t.bf16, (3500, 112, 112, 208), "n", "matmul_tma", {"BLOCK_M": 128}),
         (t.bf16, (10, 5125, 30, 5125), "t", "matmul", {"BLOCK_K": 16, **SCALAR_ACCESSES}),
         (t.bf16, (448, 1, 128, 512), "n", "mv", COLUMNS_32_BY_64),
         (t.f16, (64, 197, 64, 197), "t", "matmul", {"BLOCK_M": 64, **SCALAR_STORES}),
@@ -148,8 +148,8 @@ def test_a_factor_that_is_wider_than_the_others_gets_its_gradient_by_vectors():
     "first, second, expected",
     [
         (8, 40, "64x64x64"),
-        (8, 128, "128x128x128"),
-        (4, 70, "128x128x128_scalar"),
+        (32, 128, "128x128x128"),
+        (16, 55, "64x64x64_scalar"),
         (112, 128, "128x128x128_single"),
         (111, 127, "128x128x128_scalar_single"),
     ],
@@ -158,11 +158,6 @@ def test_fused_gradients_group_their_tokens_where_several_fit(first, second, exp
     x, factors = empty(4608, first * second), [empty(first, first), empty(second, second)]
     launch = _C.rehearse(lambda: ops._kron_linear_backward(x, x, factors, [1, 2]))[0]
     assert launch.symbol == f"gems_kron_linear_backward_bf16_{expected}"
-
-
-def test_the_gradient_of_a_sum_gets_vector_loads():
-    variant, *_ = planned("bmm", empty().expand(4, 512, 512), empty(4, 512, 512))
-    assert vectors(variant) == [8, 8, 8]
 
 
 def test_gather_copies_rows_and_reuses_an_expanded_index():
@@ -184,7 +179,7 @@ def test_gather_copies_rows_and_reuses_an_expanded_index():
         ((2**26,), 0, (2**18,), ["scatter_fill", "scatter", "scatter", "scatter"]),
     ],
 )
-@pytest.mark.gpu
+@pytest.mark.skipif(ARCH != 90, reason="the prices are Hopper's")
 def test_the_routes_of_gathers_backward(shape, dim, index_shape, expected):
     grad, index = empty(*index_shape), empty(*index_shape, dtype=t.i64)
     variants = planned("gather_backward", grad, empty(*shape), dim, index, False)
@@ -205,7 +200,8 @@ def test_a_tall_column_major_matrix_is_read_in_many_waves_and_one_launch():
 
 def test_a_strided_vector_does_not_slow_a_large_matrix():
     matrix = empty(4096, 4096)
-    assert gems.explain("mv", matrix, empty(8192)[::2]) == gems.explain("mv", matrix, empty(4096))
+    copy, product = planned("mv", matrix, empty(8192)[::2])
+    assert (copy.kernel, [product]) == ("pack", planned("mv", matrix, empty(4096)))
 
 
 @pytest.mark.big

@@ -1,8 +1,8 @@
 """No architecture ships a variant that its plans would never choose.
 
-For each variant, seeded random calls are rehearsed until one takes it unforced, or prices it so near
-the lowest that another GPU's profile could. Their tensors lie in memory that is never touched, so
-they may be as large as a real model's.
+For each variant, seeded random calls are rehearsed until one takes it unforced, or prices it so
+near the lowest that another GPU's profile could. Their tensors lie in memory that is never touched,
+so they may be as large as a real model's.
 """
 
 import random
@@ -67,7 +67,11 @@ def search(variant, chosen):
             call = drawn_call(variant, draw.choice(operators), draw)
         except OverflowError:
             continue
-        chosen.update(launch.symbol for launch in _C.rehearse(call))
+        try:
+            chosen.update(launch.symbol for launch in _C.rehearse(call))
+        except RuntimeError as error:  # a packed copy may be as vast as the operand
+            assert "can't allocate memory" in str(error)
+            continue
         for candidates in _C.list_candidates(call)[:1]:
             ours = [x for x in candidates if x.label != _C.ATEN_LABEL]
             least = min(x.price for x in ours)

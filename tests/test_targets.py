@@ -5,26 +5,14 @@ import torch
 
 from aot.archs import dotted, serving
 from gems import _C
-from support.processes import ROOT, python, run
+from support.fake_driver import ask
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the real driver would be used")
 BUILT = _C.archs()[0]
 
 
 def answers(folder, question, gpus, options=()):
-    """`question`, an expression in `index`, for each GPU: a dict of the stand-in's variables."""
-    source, library = ROOT / "tests" / "native" / "fake_driver.cpp", folder / "libcuda.so.1"
-    run("c++", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", *options, source, "-o", library)
-    script = f"""
-import ctypes
-from gems import _C
-driver = ctypes.CDLL({str(library)!r})
-for index, gpu in enumerate({gpus}):
-    for name, value in gpu.items():
-        ctypes.c_int.in_dll(driver, name).value = value
-    print({question})
-"""
-    return python("-c", script).stdout.splitlines()
+    return ask(folder, question, gpus, options).stdout.splitlines()
 
 
 def reasons(folder, capabilities, version=13000, options=()):

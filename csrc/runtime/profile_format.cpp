@@ -21,9 +21,11 @@ class Reader {
  public:
   explicit Reader(std::string_view text) : text_(text) {}
 
+  bool is_at_end() const { return text_.empty(); }
+
   // Moves to the next line, and gives its first word.
   std::string_view next() {
-    TORCH_CHECK_VALUE(!text_.empty(), "it is cut short after line ", number_);
+    TORCH_CHECK_VALUE(!is_at_end(), "it is cut short after line ", number_);
     ++number_;
     line_ = take(text_, '\n');
     line_.remove_suffix(line_.ends_with('\r'));
@@ -56,7 +58,8 @@ class Reader {
 };
 
 Facts read_facts(Reader& reader) {
-  TORCH_CHECK_VALUE(reader.next() == "gems-profile", "it is not a gems profile");
+  TORCH_CHECK_VALUE(!reader.is_at_end() && reader.next() == "gems-profile",
+                    "it is not a gems profile");
   TORCH_CHECK_VALUE(reader.rest() == kVersion, "it has format version ", reader.rest(),
                     ", and this gems reads version ", kVersion);
   Facts facts;

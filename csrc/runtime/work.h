@@ -21,7 +21,7 @@ struct Work {
   double l2_bytes = 0;    // that it asks of L2
   double cut_bytes = 0;   // those in runs that start inside a cache line or sector
   double requests = 0;    // the cache lines that its warps' accesses touch
-  double atomics = 0;     // the sectors that they add to
+  double atomics = 0;     // the sectors that they add to, or write in part
 
   // What it waits for, however idle it is.
   double waves = 0;

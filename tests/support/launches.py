@@ -14,6 +14,8 @@ if not ON_GPU:
 # they take smaller ones, and split their loops further.
 MULTIPROCESSORS = (2, 132)
 on_each_gpu = pytest.mark.parametrize("multiprocessors", [None] if ON_GPU else MULTIPROCESSORS)
+# For what follows from the prices, which were fitted with that many.
+on_a_whole_gpu = pytest.mark.parametrize("multiprocessors", [None if ON_GPU else 132])
 
 
 def stand_in(hook, multiprocessors, arch):

@@ -38,7 +38,8 @@ class PlacedCall:
         planned = _C.rehearse(functools.partial(self.apply, moved))
         assert planned
         for launch in planned:
-            check_assumptions(launch)
+            if not launch.symbol.startswith("cuBLAS"):  # it may have fp64 and complex matrices
+                check_assumptions(launch)
         return [launch for launch in planned if launch.symbol == self.symbol]
 
     def parameters_for(self, number, tensor):

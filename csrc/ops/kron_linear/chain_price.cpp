@@ -76,6 +76,8 @@ Steps steps_of(const runtime::Target& target, runtime::Candidate& candidate, Ind
       chain_order({a.sym_size(0), b.sym_size(0)}, {a.sym_size(1), b.sym_size(1)})[0] == 0;
   const StepPrices of_a(target, candidate, a, tokens, b.size(a_first ? 1 : 0));
   const StepPrices of_b(target, candidate, b, tokens * a.size(a_first ? 0 : 1), 1);
+  const Index between = a_first ? a.size(0) * b.size(1) : a.size(1) * b.size(0);  // of one token
+  candidate.with_scratch(1.0 * tokens * between * a.element_size());
   return a_first ? Steps{0, of_a, of_b} : Steps{1, of_b, of_a};
 }
 

@@ -77,7 +77,11 @@ void offer_all(Choice& choice, const Product& given, Rival rival) {
   const Operand a = Operand::a(given), b = Operand::b(given);
   choice.allow_scratch(1.25 * bytes_that_aten_copies(given));  // with room for padding
   const auto rights = preparations(choice, b, given.b, "b");
-  for (const Prepared& left : preparations(choice, a, given.a, "a")) {
+  auto lefts = preparations(choice, a, given.a, "a");
+  if (rival == Rival::kMv) {  // it promises not to copy its matrix
+    lefts.erase(lefts.begin() + 1, lefts.end());
+  }
+  for (const Prepared& left : lefts) {
     for (const Prepared& right : rights) {
       const Candidate start = Candidate(left.copy).then(right.copy);
       if (choice.is_worth_extending(start)) {

@@ -82,6 +82,9 @@ Work Tiling::totals(const Product& product) const {
                  {n, product.columns, tensor.column_stride}, bytes);
   };
   add_tiles(product.out, out);
+  if (product.out.row_stride * bytes % runtime::kSectorBytes != 0 && product.columns > 1) {
+    work.atomics = count * m;  // two tiles share a sector in each row, which L2 has to merge
+  }
   if (product.bias.row_stride != 0) {
     add_tiles(product.bias, {std::min<Index>(out.vector, 1), out.down});
   }

@@ -1,0 +1,40 @@
+"""A call's candidates, and ways to take one whatever its price."""
+
+import contextlib
+
+from gems import _C
+from gems._tuning import profiles
+from support import ON_GPU
+
+DEVICE_INDEX = 0 if ON_GPU else -1
+
+
+def candidates(call):
+    """gems' own in the call's first choice, the cheapest first."""
+    first, *_ = _C.list_candidates(call)
+    return sorted((x for x in first if x.label != _C.ATEN_LABEL), key=lambda x: x.price)
+
+
+@contextlib.contextmanager
+def taking(label):
+    _C.force_candidate(label)
+    try:
+        yield
+    finally:
+        _C.force_candidate()
+
+
+def altered_profile(rates=lambda name, rates: rates, **facts):
+    """Puts in force the device's own, with other rates or facts, as if measured on that GPU."""
+    own = _C.profile(DEVICE_INDEX)
+    names = ("name", "arch", "megahertz", "gigabytes_per_second", "l2_bytes")
+    gpu = _C.Facts(**{name: getattr(own.gpu, name) for name in names} | facts)
+    changed = {name: rates(name, each) for name, each in own.rates.items()}
+    return profiles.in_force(profiles.text(gpu, changed), gpu)
+
+
+def avoiding(*prefixes):
+    """The same, with the names that start so a thousand times as slow."""
+    return altered_profile(
+        lambda name, rates: [x * 1000 for x in rates] if name.startswith(prefixes) else rates
+    )
