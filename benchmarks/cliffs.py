@@ -100,9 +100,13 @@ def known(device: str) -> Iterator[Case]:
         factors = (single(size, size, dtype=addend.dtype) for size in (2048, 2))
         yield of_operator("addkron", addend, *factors)
 
-    def layer(tokens: int, *shapes: tuple[int, int], make: Function = half, **named: bool) -> Case:
+    def layer(
+        tokens: int, *shapes: tuple[int, int], make: Function = half, backward: bool = False
+    ) -> Case:
         input = make(tokens, math.prod(width for _, width in shapes))
-        return of_operator("kron_linear", input, [make(x) / x[1] ** 0.5 for x in shapes], **named)
+        return of_operator(
+            "kron_linear", input, [make(x) / x[1] ** 0.5 for x in shapes], backward=backward
+        )
 
     yield from (layer(4096, (1024, 1024), (side, side)) for side in (2, 8))
     yield layer(4096, *[(2, 2)] * 12)

@@ -18,7 +18,7 @@ from gems._tuning.records import Record
 from gems._tuning.sweeper import Sweeper
 from gems._tuning.tune import tune
 
-ROW_WEIGHT, OTHER_WEIGHT = 12, 2  # calls from real models count for more than random ones
+ROW_WEIGHT, OTHER_WEIGHT = 40, 2  # calls from real models count for more than random ones
 MEMORY_BYTES = 2**32
 
 

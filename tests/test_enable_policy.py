@@ -39,7 +39,7 @@ def is_taken(op, *arguments, **kwargs):
 @each(
     "dtype, sizes, without_bias, with_bias",
     [
-        (t.bf16, (8, 512, 64, 512), False, True),
+        (t.bf16, (8, 1024, 64, 1024), False, True),
         (t.bf16, (1, 128, 4096, 128), False, False),
         (t.bf16, (64, 197, 197, 64), True, True),
         (t.f16, (4, 27, 9, 27), True, True),

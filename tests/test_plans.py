@@ -195,7 +195,8 @@ def test_a_column_major_matrix_gets_its_own_kernel():
 def test_a_tall_column_major_matrix_is_read_in_many_waves_and_one_launch():
     stand_in(lambda launch: None, 132, 90)
     matrix = unbacked(4096 * 128256, t.bf16).view(4096, 128256).T
-    assert gems.explain("mv", matrix, empty(4096)) == "gems_mv_bf16_columns_128x64, grid 2004 x 1"
+    (launch,) = _C.rehearse(lambda: ops.mv(matrix, empty(4096)))
+    assert launch.symbol.startswith("gems_mv_bf16_columns_128x64") and launch.grid == [2004, 1]
 
 
 def test_a_strided_vector_does_not_slow_a_large_matrix():

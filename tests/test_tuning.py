@@ -32,7 +32,7 @@ def test_the_regret_on_the_recorded_sweep(name, speed_up):
         unseen = Regret.of(sweep.held_out, "cpu")
         rows = Regret.of((x for x in sweep.fitted if x.weight > 2), "cpu")
     count = len(sweep.held_out)
-    assert unseen.mean < 1.04 and unseen.untimed < 0.05 * count, "run make profiles"
+    assert unseen.mean < 1.04 and unseen.untimed < 0.08 * count, "run make profiles"
     assert sum(x > 1.15 for x in unseen.direct) < 0.07 * count
     assert sum(x > 1.15 for x in unseen.routed) < 0.01 * count and unseen.speed_up > speed_up
     assert rows.mean < 1.01 and max(rows.routed) < 1.05

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "kernels/kron.h"
 #include "ops/kron/kernels.h"
 #include "runtime/footprint.h"
@@ -77,7 +79,10 @@ runtime::Work totals(const Problem& problem, const KronFlat::Args& args,
       (tile.downward ? footprint(kX, 1).by(kWarpSize, args.x_step) : footprint(kX, lanes)).lines();
   const double y_loads = tile.batches ? steps * rows : programs;
   const double passes = args.addend.address ? 2 : 1;
-  return {.operations = runtime::locating(programs * tile.block, problem.layout.axes().size()),
+  // Programs that take many steps drift apart, and so write DRAM's pages out of order.
+  const double scattered = elements * problem.element_bytes * std::log2(steps / programs) / 16;
+  return {.missed_bytes = std::max(scattered, 0.0),
+          .operations = runtime::locating(programs * tile.block, problem.layout.axes().size()),
           .l2_bytes = steps * footprint(kX, tile.block).by(rows, args.x_step).bytes() +
                       y_loads * footprint(kY, tile.block).bytes() +
                       passes * elements / tile.block * footprint(kOut, tile.block).bytes(),

@@ -143,6 +143,8 @@ def _draw_factors(source: Source, count: int) -> list[Shape]:
         most = 2 ** (2 + 12 // count)
         return [(source.size(most), source.size(most)) for _ in range(count)]
     side, rows, columns = _room(source.variant) if source.variant else (150, 400, 400)
+    if source.variant and source.chance(0.3):  # factors that fill the tile, for which it was built
+        return [(side >> source.random.randrange(3),) * 2, (rows, columns)]
     return [(source.size(side), source.size(side)), (source.size(rows), source.size(columns))]
 
 

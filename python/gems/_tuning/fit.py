@@ -23,7 +23,7 @@ RESOURCES = [_C.TERMS.index(first) for first in ("read_bytes", "programs", "wave
 SHRINKAGE = 0.03  # of a factor's logarithm, against one problem's loss
 ROUGH = 0.1  # past this error in its logarithm, a time pulls no harder
 BLUR = 0.05  # the difference in the prices' logarithms within which a choice is still uncertain
-CHOICE_WEIGHT = 1.2  # of the regret, against the errors
+CHOICE_WEIGHT = 0.6  # of the regret, against the errors
 SLOWDOWN_WEIGHT = 8.0  # of what a routed call loses to PyTorch, against what it might gain
 ATEN_EXCESS_WEIGHT = 8.0  # of pricing PyTorch too high, against too low
 ITERATIONS = 1000
@@ -49,7 +49,9 @@ class _Trials:
 
     def __init__(self, records: Iterable[Record], device: str) -> None:
         self.names: dict[str, int] = {}
-        steps, cells, weights = [], [], []
+        steps: list[list[float]] = []
+        cells: list[list[float]] = []
+        weights = []
         for row, record in enumerate(records):
             candidates = [x for x in record.candidates(device) if x.label in record.microseconds]
             costs = regret.costs(record, candidates)
@@ -57,11 +59,11 @@ class _Trials:
                 for step in x.steps:
                     number = self.names.setdefault(step.name, len(self.names))
                     steps.append([len(cells), number, *step.work])
-                time, cost = record.microseconds[x.label], costs[x.label]
-                markup = (
-                    1 if x.label == _C.ATEN_LABEL else x.price / x.microseconds
-                )  # the margin stays spare
-                cells.append([row, column, time, cost, markup, x.label == _C.ATEN_LABEL])
+                is_atens = x.label == _C.ATEN_LABEL
+                # The fit does not see PyTorch's margin, which so stays spare.
+                markup = 1 if is_atens else x.price / x.microseconds
+                times = record.microseconds[x.label], costs[x.label]
+                cells.append([row, column, *times, markup, is_atens])
             weights.append(record.weight)
         table, facts = (torch.tensor(x, dtype=torch.float32, device=device) for x in (steps, cells))
         (self._cell, self._name), self._work = table[:, :2].long().T, table[:, 2:]
@@ -102,7 +104,8 @@ class _Trials:
         choices = (
             expected(self._regret, self._ours) + expected(self._routed_regret, self._timed) / 2
         )
-        return (errors + CHOICE_WEIGHT / 2 * choices).sum(1) @ self._weight
+        total: Tensor = (errors + CHOICE_WEIGHT * choices).sum(1) @ self._weight
+        return total
 
 
 def fit(records: Sequence[Record], start: Rates, device: str) -> Rates:
