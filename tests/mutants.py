@@ -20,7 +20,7 @@ MUTANTS = [
      "< frame.width - start)", "< frame.width)", "kron_linear"),
     ("a stride in a kernel", f"{KERNELS}/mv.py",
      "+ k * vector_stride", "+ k", "test_mv"),
-    ("a stride in a plan", "csrc/ops/kron/plan_product.cpp",
+    ("a stride in a plan", "csrc/ops/kron/plan_flat.cpp",
      "steps * outermost.factor_strides[y]", "outermost.factor_strides[y]", "kron_flat or bkron"),
     ("the guard on alignment", "triton_src/aot/codegen.py",
      "% {variant.multiples[leaf.name]} == 0", "% {max(variant.multiples[leaf.name] // 2, 1)} == 0",

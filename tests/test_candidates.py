@@ -108,6 +108,26 @@ def test_a_16_bit_gradient_in_windows(shape, dim, picks, stored):
         check_each(*gradient(t.whole(*picks, dtype=t.bf16), shape, dim, index), "windows")
 
 
+@pytest.mark.spacious
+def test_a_window_of_a_result_too_large_for_32_bit_offsets():
+    """Each window is small, but the last row's offset would wrap around to the first's."""
+    rows, grad = 2**20 + 8, t.full(1, 2, 4096, dtype=t.bf16)
+    like, index = grad.new_empty(()).expand(rows, 4096), t.full(2**20, 2, 4096, dtype=t.i64)
+    call = partial(ops.gather_backward, grad, like, 0, index, False)
+    passes = [VARIANTS[launch.symbol] for launch in _C.rehearse(call)]
+    assert {x.index32 for x in passes if x.kernel == "scatter"} == {False}
+    if ON_GPU:
+        result = call()
+        assert (result[2**20] == 2).all() and not result[: 2**10].any()
+
+
+def test_a_vastly_expanded_input_is_not_worth_a_copy():
+    source, index = t.whole(2**10, 4).expand(2**20, -1, -1), t.indices(2**10, 3, 5, 4)
+    assert not any(
+        "the input" in x.label for x in candidates(partial(ops.gather, source, 1, index))
+    )
+
+
 @each("limit", [1, 3, 50])
 @each("dtype", [t.f16, t.f32])
 def test_whole_rows_however_their_terms_collide(dtype, limit):

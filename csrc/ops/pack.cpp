@@ -56,7 +56,7 @@ Copy describe(const View& out, const View& source) {
   std::ranges::sort(sorted, {}, [](const Dim& axis) { return axis.strides[kOut]; });
   Copy copy{{as_bits(out.data), as_bits(source.data)}, {}};
   for (const Dim& axis : sorted) {
-    if (axis.size > 1 && !copy.axes.empty() && copy.axes.back().is_continued_by(axis.strides)) {
+    if (axis.size > 1 && !copy.axes.empty() && runtime::continues(copy.axes.back(), axis)) {
       copy.axes.back() = {copy.axes.back().size * axis.size, copy.axes.back().strides};
     } else if (axis.size > 1) {
       copy.axes.push_back(axis);

@@ -100,11 +100,6 @@ struct Dim {
   Dim(Index size, Strides strides)
       : size(size), reciprocal(((uint64_t{1} << 63) - 1) / size + 1), strides(strides) {}
 
-  // Whether a dimension outside this one, with these strides, can be merged into it.
-  bool is_continued_by(const Strides& outer) const {
-    return std::ranges::equal(strides, outer, {}, [&](Index stride) { return size * stride; });
-  }
-
   Index size = 0;
   uint64_t reciprocal = 0;  // ceil(2^63 / size), for the kernels to divide by
   Strides strides{};
@@ -113,8 +108,10 @@ struct Dim {
 // Innermost first. Entries past the rank stay zero.
 using Dims = std::array<Dim, 12>;
 
-inline size_t rank_of(const Dims& dims) {
-  return std::ranges::find(dims, 0, &Dim::size) - dims.begin();
+// Whether dimension `outer` can be merged into `inner`. Each has a `size` and `strides`.
+bool continues(const auto& inner, const auto& outer) {
+  return std::ranges::equal(inner.strides, outer.strides, {},
+                            [&](Index stride) { return inner.size * stride; });
 }
 
 }  // namespace gems::runtime

@@ -41,9 +41,11 @@ struct Plan {
 
   // For a kernel whose variants are declared from the fastest to the most general, and so need no
   // price. Leaves `variant` null if none accepts `args`.
-  void take_first(const Target& target) {
+  void take_first(const Target& target, bool allows_index32 = true) {
     for_each_variant<Kernel>(target, args, [&](const Variant<Kernel>& each) {
-      variant = !variant || &each == forced_program() ? &each : variant;
+      if ((allows_index32 || !each.index32) && (!variant || &each == forced_program())) {
+        variant = &each;
+      }
     });
   }
 };
@@ -63,11 +65,6 @@ inline double locating(double count, size_t rank) {
 
 // The share of repeated reads that miss L2, where `bytes` are in use at a time.
 double missed_share(const Target& target, double bytes);
-
-// `count` rounded up to whole tiles of `size`, over `count`: 1 when no lane is masked.
-inline double padding(Index count, Index size) {
-  return static_cast<double>(round_up(count, size)) / static_cast<double>(count);
-}
 
 // A loop, such as that over K, split among `count` programs on grid axis 1, of `chunk` steps each.
 struct Split {

@@ -79,12 +79,14 @@ Gpu examine(c10::DeviceIndex index) {
   }
   std::array<char, 256> name{};
   api.check(api.get_device_name(name.data(), name.size(), device), "query the GPU");
-  // Some integrated GPUs leave one of these at 0. Any finite rates give right answers.
-  const auto fact = [&](CUdevice_attribute which) { return std::max(attribute(which), 1) * 1.0; };
-  const double transfers_per_second = 2e3 * fact(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
-  const Facts facts{name.data(), ptx_arch(arch), fact(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1e3,
-                    transfers_per_second * fact(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8e9,
-                    fact(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
+  // An integrated GPU may report 0 for a clock. It then counts as a slow one.
+  const auto hertz = [&](CUdevice_attribute which) {
+    return 1e3 * std::max(attribute(which), 500'000);
+  };
+  const double bus_bytes = attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8.0;
+  const Facts facts{name.data(), ptx_arch(arch), hertz(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1e6,
+                    2 * hertz(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) * bus_bytes / 1e9,
+                    1.0 * attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)};
   Target target{c10::Device(c10::kCUDA, index),
                 arch,
                 attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),

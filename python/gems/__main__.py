@@ -52,15 +52,12 @@ def _run_check(index: int) -> None:
             tqdm.write(fault)
             wrong += 1
     if wrong:
-        sys.exit(f"gems check: {wrong} of {len(own)} variants are wrong on {gpu}")
+        sys.exit(f"gems check: failed on {gpu}, for the {wrong} named above of {len(own)} variants")
     print(f"All {len(own)} variants are right on {gpu}.")
 
 
 def _run_tune(minutes: float, output: Path) -> None:
-    try:
-        tuning = tune(60 * minutes)
-    except torch.OutOfMemoryError:
-        sys.exit("gems tune: the GPU ran out of memory; it needs about 6 GB, and the GPU to itself")
+    tuning = tune(60 * minutes)
     draft = output.with_name(f"{output.name}.{os.getpid()}")
     draft.write_text(tuning.profile)
     draft.replace(output)
@@ -104,10 +101,13 @@ def main() -> None:
         _describe()
     else:
         _use_gpu(options.command, options.device)
-        if options.command == "check":
-            _run_check(options.device)
-        else:
-            _run_tune(options.minutes, options.output)
+        try:
+            if options.command == "check":
+                _run_check(options.device)
+            else:
+                _run_tune(options.minutes, options.output)
+        except torch.OutOfMemoryError:
+            sys.exit(f"gems {options.command}: the GPU ran out of memory; up to 6 GB must be free")
 
 
 if __name__ == "__main__":

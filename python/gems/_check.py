@@ -46,8 +46,9 @@ def _run(variant: Variant, call: Call, device: str) -> bool:
         )
 
     def compare() -> None:
-        for pair in zip(tree_leaves(apply()), tree_leaves(want), strict=True):
-            _compare(*pair)
+        for got, expected in zip(tree_leaves(apply()), tree_leaves(want), strict=True):
+            _compare(got, expected)
+            got.copy_(_poisoned(got))  # the next result may be given the same memory
 
     _C.force(variant.symbol, call.programs_per_sm)
     if all(launch.symbol != variant.symbol for launch in _C.rehearse(apply)):
@@ -86,6 +87,8 @@ def faults(variants: Iterable[Variant], device: str) -> Iterator[str]:
         try:
             with variant.precision():
                 fault = _fault(variant, device)
+        except torch.OutOfMemoryError:
+            raise
         except RuntimeError as error:
             yield f"{variant.symbol}: {error}\nThe variants after it were not checked."
             return

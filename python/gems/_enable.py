@@ -28,7 +28,7 @@ def enable(only: Iterable[str] | None = None) -> AbstractContextManager[None]:
     """Routes `torch.kron`, `outer`, `mv`, `bmm`, `baddbmm` and `gather` on CUDA tensors to gems.
 
     That includes their method, `out=` and in-place forms and their backward passes, on every
-    thread. Inputs on which PyTorch's own kernels are faster stay with those. `only` names the
+    thread. A call stays with PyTorch's own kernels unless gems' are priced lower. `only` names the
     operators to route, such as `["kron", "bmm"]`, and turns the others off.
 
     It takes effect at once. In a `with` statement, it restores the state it found at the end.

@@ -17,7 +17,7 @@ from aot.parameters import MAX_DIMS, Dims, Index, Pointer, Scalar
 from gems_kernels.common import elements, indexing, stream
 from gems_kernels.common.tiles import WARP_SIZE, Tile
 
-PREFETCHED_LINES = tl.constexpr(128)  # by one program; csrc/ops/kron/plan_product.cpp counts on it
+PREFETCHED_LINES = tl.constexpr(128)  # by one program; csrc/ops/kron/plan_tiled.cpp counts on it
 
 
 @triton.jit

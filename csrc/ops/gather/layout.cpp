@@ -11,11 +11,6 @@ bool is_inside(const Axis& x, const Axis& y) {
   return first != 0 && (second == 0 || first < second);
 }
 
-bool continues(const Axis& inner, const Axis& outer) {
-  return std::equal(inner.strides.begin(), inner.strides.end(), outer.strides.begin(),
-                    [&](Index step, Index next) { return next == inner.size * step; });
-}
-
 Axis remove_shortest(Layout& layout) {
   const auto shortest = std::ranges::min_element(layout.axes, {}, &Axis::size);
   const Axis removed = *shortest;
@@ -52,7 +47,7 @@ Layout::Layout(const View& values, const View& index, const View& source, int64_
     }
   }
   for (const Axis& axis : sorted) {
-    if (!axes.empty() && continues(axes.back(), axis)) {
+    if (!axes.empty() && runtime::continues(axes.back(), axis)) {
       axes.back().size *= axis.size;
     } else {
       axes.push_back(axis);

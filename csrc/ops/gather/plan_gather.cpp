@@ -171,9 +171,13 @@ std::optional<Pick> choose(const Target& target, const Operands& operands) {
   runtime::Key key(operands.dim);
   add_views(key, operands.out, operands.index, operands.source);
   return runtime::choose<Pick>(target, key, [&](Choice& choice) {
-    // The axes of dense tensors merge, and the lines along them lie together.
-    const auto may_gain = [](const View& tensor) {
-      return tensor.data.address && !tensor.is_contiguous();
+    // The axes of dense tensors merge, and the lines along them lie together. An expanded one is
+    // worth no copy that would dwarf both it and the result.
+    const auto may_gain = [&](const View& tensor) {
+      constexpr double kMostGrowth = 4;
+      return tensor.data.address && !tensor.is_contiguous() &&
+             dense(tensor).data.span <=
+                 kMostGrowth * std::max(tensor.data.span, dense(operands.out).data.span);
     };
     for (int index = 0; index <= may_gain(operands.index); ++index) {
       for (int source = 0; source <= may_gain(operands.source); ++source) {

@@ -55,7 +55,8 @@ Plan<Scatter> plan_pass(const Target& target, const Layout& layout, const Pass& 
   args.stride = layout.stride;
   args.start = pass.start;
   args.window = pass.window();
-  plan.take_first(target);
+  // The guards see only the window, but the offsets range over the whole result.
+  plan.take_first(target, layout.tensors[kSource].span < runtime::kIndex32Limit);
   const Scatter::Config& config = plan.variant->config;
   const Index programs = ceil_div(args.count, config.threads * config.unroll * config.vector);
   const bool is_cached =
