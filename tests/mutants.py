@@ -41,7 +41,7 @@ MUTANTS = [
      "        pointers = tl.max_contiguous(pointers, [1, 2])\n"
      "    return pointers.T", "test_gather"),
     ("the alignment of masked elements", f"{KERNELS}/scatter.py",
-     "position * stride, -VECTOR)", "position * stride, -1)", "least_alignment and scatter"),
+     "target, -VECTOR)", "target, -1)", "least_alignment and scatter"),
     ("the order of a write to a caller's tensor", f"{KERNELS}/kron.py",
      "if launches_dependents != 0:", "if ADDS or launches_dependents != 0:", "test_ordering"),
 ]  # fmt: skip
