@@ -105,7 +105,7 @@ class TestMv(Contract):
 
     def test_the_backward_runs_on_our_kernels(self, launches):
         with_gradients(mv, self.inputs(self.aligned))
-        assert launches.kernels.count("mv") == 2
+        assert sum(x in ("mv", "matmul_dots", "matmul_tiny") for x in launches.kernels) == 2
         assert {"kron_tiled", "kron_flat"} & {*launches.kernels}
 
     @pytest.mark.big

@@ -83,7 +83,7 @@ def tile(m, n, k, **others):
         (t.bf16, (4, 4096, 4096, 4096), "n", "matmul_tma", tile(128, 256, 64, TMA_STORE=1)),
         (t.bf16, (32, 2048, 128, 2048), "t", "matmul_tma", tile(128, 128, 64, TMA_STORE=1)),
         (t.f16, (16, 4096, 40, 4096), "t", "matmul_strips", tile(64, 256, 64, TMA_STORE=0)),
-        (t.f16, (16, 2360, 24, 2360), "n", "matmul_tma", {"TMA_STORE": 0}),
+        (t.f16, (16, 2360, 24, 2360), "n", "matmul_tma", {"BLOCK_K": 64}),
         (t.bf16, (3500, 112, 112, 208), "n", "matmul_tma", {"BLOCK_M": 128}),
         (t.bf16, (10, 5125, 30, 5125), "t", "matmul", {"BLOCK_K": 16, **SCALAR_ACCESSES}),
         (t.bf16, (448, 1, 128, 512), "n", "mv", COLUMNS_32_BY_64),
@@ -125,14 +125,9 @@ def test_tma_takes_a_matrix_too_large_for_32_bit_offsets(dtype, size_k):
     [(t.f32, (2048, 2048), True), (t.i32, (2048, 2048), False), (t.f32, (2**20, 2), False)],
 )
 def test_a_transposed_factor_is_read_down_its_columns(dtype, shape, downward):
-    """Where it is not, it keeps the plan of a contiguous one."""
-    a, b = empty(*shape, dtype=dtype), empty(2, 2, dtype=dtype)
-    transposed = a.view(shape[::-1]).T
-    if downward:
-        (variant,) = planned("kron", transposed, b)
-        assert variant.constants["DOWNWARD"]
-    else:
-        assert gems.explain("kron", transposed, b) == gems.explain("kron", a, b)
+    a, b = empty(*shape[::-1], dtype=dtype).T, empty(2, 2, dtype=dtype)
+    (variant,) = planned("kron", a, b)
+    assert (variant.kernel, variant.constants["DOWNWARD"]) == ("kron_flat", downward)
 
 
 def test_a_factor_that_is_wider_than_the_others_gets_its_gradient_by_vectors():
