@@ -11,6 +11,7 @@ import gems
 from gems import _C
 from support import ON_GPU
 from support import tensors as t
+from support.candidates import avoiding
 
 ops = torch.ops.gems
 GROW = 16 if ON_GPU else 1
@@ -52,7 +53,7 @@ def merge_then_a_short_call(weight, a, b):
 
 
 def routed_kron(out, a, b):
-    with gems.enable():
+    with gems.enable(), avoiding("aten"):
         torch.kron(a, b, out=out)
 
 

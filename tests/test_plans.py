@@ -31,6 +31,7 @@ def vectors(variant):
     return [variant.constants[f"{name}_VECTOR"] for name in ("A", "B", "OUT")]
 
 
+@pytest.mark.skipif(ARCH != 90, reason="the prices are Hopper's")
 @pytest.mark.parametrize(
     "op, a, b, expected",
     [
