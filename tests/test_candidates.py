@@ -1,5 +1,6 @@
 """Whichever candidate a profile makes the cheapest, the answer is the same."""
 
+import contextlib
 from functools import partial
 
 import pytest
@@ -187,14 +188,18 @@ def test_explain_shows_the_runners_up_and_their_prices():
 @pytest.mark.skipif(ARCH != 90, reason="the candidates are Hopper's")
 def test_a_call_that_runs_out_of_memory_takes_less_scratch(launches):
     a, b = t.sliced(t.whole(4, 2048, 2048, dtype=t.bf16)), t.whole(4, 2048, 512, dtype=t.bf16)
-    want = gems.bmm(a, b)
+    want, got = gems.bmm(a, b), t.junk(4, 2048, 512, dtype=t.bf16)
     assert launches.kernels[0] == "pack"
     launches.clear()
     torch.cuda.empty_cache()
     room = torch.cuda.memory_reserved() + a.nbytes * 3 // 4
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
     try:
-        got = gems.bmm(a, b)
+        taken = []
+        with contextlib.suppress(torch.OutOfMemoryError):  # the room left in the cached blocks too
+            while True:
+                taken.append(a.new_empty(a.shape))
+        gems.bmm(a, b, out=got)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert launches.kernels == ["matmul"]

@@ -17,7 +17,7 @@ a, b = inputs("kron", torch.float32)
 for _ in range(3):
     step(torch.kron, "kron", (a, b))
     gems.gather(a, 1, a.new_zeros(1, 1).long())
-    torch.bmm(*inputs("bmm", grow=20))
+    torch.bmm(*inputs("bmm", grow=100))
     for alpha in (2, 3):
         torch.baddbmm(*inputs("baddbmm", torch.float32), alpha=alpha)
 """
@@ -30,7 +30,7 @@ for _ in range(3):
         "[gems] gems::_kron_backward(float32[2, 3, 3, 2], float32[2, 1, 3, 1], "
         "float32[1, 3, 1, 2])",
         "[gems] gems::gather(float32[2, 3], dim=1, int64[1, 1])",
-        "[gems] aten::bmm(float64[22, 23, 24], float64[22, 24, 25])",
+        "[gems] aten::bmm(float64[102, 103, 104], float64[102, 104, 105])",
         "[gems] aten::baddbmm(float32[3, 5], float32[2, 3, 4], float32[2, 4, 5])",
     )
     starts = ("gems_kron_", "gems_kron_backward", "gems_gather", "ATen: ", "gems_matmul")
@@ -38,7 +38,7 @@ for _ in range(3):
 
 
 def test_explain(launches):
-    small, wide = inputs("bmm", t.f32), inputs("bmm", t.f64, grow=20)
+    small, wide = inputs("bmm", t.f32), inputs("bmm", t.f64, grow=100)
     ours = gems.explain(gems.bmm, *small)
     assert gems.explain(torch.bmm, *small) == "ATen: gems.enable() is off for bmm"
     with gems.enable():

@@ -203,7 +203,8 @@ class TestKronLinear(Contract):
     def test_the_factors_gradients_are_one_pass(self, last, launches):
         check_exactly(self.inputs(shapes((70,), (16, 24), last), bf16, t.whole))
         assert launches.kernels.count("kron_linear_backward") == 1
-        assert not {*launches.kernels} & {*OPERATORS["bmm"].kernels}
+        products = [x for x in launches.kernels if x in (*OPERATORS["bmm"].kernels, "mv")]
+        assert products in (["mv"], ["matmul_dots"], ["matmul_tiny"])  # the bias's gradient
 
     @each("value", [math.nan, math.inf])
     @each("dtype", [f16, bf16, f32])

@@ -78,8 +78,9 @@ def test_extra_memory():
     assert forward == 0 and backward < product.nbytes / 10
 
 
-@pytest.mark.parametrize("sizes", [(16, 512, 64, 512), (1, 64, 65_536, 64), (2, 3, 200_000, 1)])
+@pytest.mark.parametrize("sizes", [(16, 512, 64, 512), (1, 64, 2**19, 64), (2, 3, 200_000, 1)])
 def test_extra_memory_of_a_product(sizes):
+    """Split-K's partial sums are those of one wave of programs, however long K is."""
     batches, rows, size_k, columns = sizes
     shapes = [(columns,), (batches, rows, size_k), (batches, size_k, columns)]
     inputs = [t.normal(*shape, dtype=t.bf16) for shape in shapes]

@@ -161,7 +161,7 @@ class BatchedProductContract(Contract):
         def explained(*sizes):
             return gems.explain(self.name, *self.sized(sizes, dtype))
 
-        assert explained(2, 64, 64, 64).startswith("cuBLAS")
+        assert explained(2, 512, 512, 512).startswith("cuBLAS")
         for sizes in [(2, 1, 640, 64), (2, 64, 640, 1), (99, 3, 3, 3), (2, 64, 0, 64)]:
             assert explained(*sizes).startswith("gems_")
 
