@@ -55,9 +55,8 @@ def _run(variant: Variant, call: Call, device: str) -> bool:
         return False
     compare()
     # That was its plainest candidate. The last has the most around it: splits or packed operands.
-    labels = [
-        x.label for x in _C.list_candidates(apply)[0] if variant.symbol in x.label.split(", ")
-    ]
+    first, *_ = _C.list_candidates(apply) or [[]]  # an operator may have nothing to choose
+    labels = [x.label for x in first if variant.symbol in x.label.split(", ")]
     if len(labels) > 1:
         _C.force("", call.programs_per_sm)
         _C.force_candidate(labels[-1])

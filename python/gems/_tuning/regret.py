@@ -39,7 +39,7 @@ class Regret:
     def of(cls, records: Iterable[Record], device: str) -> Regret:
         """At the prices now in force."""
         regret = cls()
-        for record in records:
+        for record in (x for x in records if x.microseconds):
             candidates = record.candidates(device)
             (direct, routed), times = chosen(candidates), costs(record, candidates)
             atens = times.pop(_C.ATEN_LABEL, None)

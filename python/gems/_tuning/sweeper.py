@@ -28,7 +28,7 @@ def worth_timing(
 ) -> list[str]:
     """PyTorch's, the cheapest `count`, and two more at random, in case their prices are wrong."""
     ours = sorted((x for x in candidates if x.label != _C.ATEN_LABEL), key=lambda x: x.price)
-    least = min(x.price for x in candidates)
+    least = min((x.price for x in candidates), default=0)
     near = [x.label for x in ours[:count] if x.price < NEAR * least]
     others = [x.label for x in ours[len(near) :] if x.price < FAR * least]
     theirs = [x.label for x in candidates if x.label == _C.ATEN_LABEL]
