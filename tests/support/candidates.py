@@ -4,6 +4,7 @@ import contextlib
 
 from gems import _C
 from gems._tuning import profiles
+from gems._tuning.records import FACTS
 from support import ON_GPU
 
 DEVICE_INDEX = 0 if ON_GPU else -1
@@ -27,8 +28,7 @@ def taking(label):
 def altered_profile(rates=lambda name, rates: rates, **facts):
     """Puts in force the device's own, with other rates or facts, as if measured on that GPU."""
     own = _C.profile(DEVICE_INDEX)
-    names = ("name", "arch", "megahertz", "gigabytes_per_second", "l2_bytes")
-    gpu = _C.Facts(**{name: getattr(own.gpu, name) for name in names} | facts)
+    gpu = _C.Facts(**{name: getattr(own.gpu, name) for name in FACTS} | facts)
     changed = {name: rates(name, each) for name, each in own.rates.items()}
     return profiles.in_force(profiles.text(gpu, changed), gpu)
 

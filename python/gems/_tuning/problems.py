@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -126,7 +126,7 @@ class Problem:
         a, b = tensors[-2:]
 
         def step(op: str, *args: Any) -> Problem:
-            return replace(Problem.of(op, *args), index_limit=self.index_limit, tf32=self.tf32)
+            return Problem.of(op, *args, index_limit=self.index_limit, tf32=self.tf32)
 
         if self.op in ("kron", "outer", "addkron"):
             a = a[:, None] if self.op == "outer" else a
