@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from statistics import geometric_mean
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from gems._tuning import draws, fit, profiles
 from gems._tuning.extremes import Extreme
 from gems._tuning.problems import Problem
 from gems._tuning.records import Record, Sweep
-from gems._tuning.regret import Regret
+from gems._tuning.regret import Regret, costs
 from gems._tuning.sweeper import worth_timing
 from gems._variants import variants
 from support import ARCH, DEVICE
@@ -25,18 +26,25 @@ from support.processes import python
 each = pytest.mark.parametrize
 
 
-@each("name, speed_up", [("h200", 1.77), ("h100", 1.71), ("sm80", 1.49)])
-def test_the_regret_on_the_recorded_sweep(name, speed_up):
+def attainable_speed_up(records):
+    """Of an enable() that knew every candidate's time."""
+    times = (costs(x, x.choice("cpu")) for x in records)
+    return geometric_mean(x[_C.ATEN_LABEL] / min(x.values()) for x in times if _C.ATEN_LABEL in x)
+
+
+@each("name, share", [("h200", 0.924), ("h100", 0.911), ("sm80", 0.909)])
+def test_the_regret_on_the_recorded_sweep(name, share):
     sweep = refit.load(name)
     if sweep.gpu.arch not in _C.archs():
         pytest.skip("its architecture was not built")
     with refit.replaying(sweep, refit.profile_path(name).read_text()):
         unseen = Regret.of(sweep.held_out, "cpu")
+        assert unseen.speed_up > share * attainable_speed_up(sweep.held_out)
         rows = Regret.of((x for x in sweep.fitted if x.weight > DERIVED_WEIGHT), "cpu")
     count = len(sweep.held_out)
     assert unseen.mean < 1.04 and unseen.untimed < 0.08 * count, "run make profiles"
     assert sum(x > 1.15 for x in unseen.direct) < 0.07 * count
-    assert sum(x > 1.15 for x in unseen.routed) < 0.01 * count and unseen.speed_up > speed_up
+    assert sum(x > 1.15 for x in unseen.routed) < 0.01 * count
     assert rows.mean < 1.01 and max(rows.routed) < 1.05
 
 

@@ -43,7 +43,7 @@ class Batch(NamedTuple):
 
 
 class Partials(NamedTuple):
-    """Scratch for the partial sums of a split reduction, or null. Its offsets are 64-bit."""
+    """Scratch for the partial sums of a split reduction, or null. Its strides are 64-bit."""
 
     data: Pointer
     splits: Index

@@ -298,8 +298,7 @@ def _fp32() -> Iterator[Variant]:
     # Small results with a long K.
     for layout in ("nn", "nt"):
         yield _variant(F32, layout, ALIGNED, Blocks(16, 16, 64, 1, stages=3))
-    for layout in ("nt", "tt"):
-        yield _variant(F32, layout, ODD_ROWS, Blocks(32, 32, 16, 1, stages=3))
+    yield _variant(F32, "tt", ODD_ROWS, Blocks(32, 32, 16, 1, stages=3))
 
 
 def _variants() -> Iterator[Variant]:
