@@ -26,7 +26,7 @@ test: build
 
 # On Hopper: the kernels' tests, with Ampere's plans and its PTX assembled for this GPU.
 OPERATORS := $(basename $(notdir $(wildcard python/gems/_ops/[a-z]*.py)))
-KERNEL_TESTS := $(OPERATORS) candidates check gather_bounds variants pieces properties plans streams ordering vmap
+KERNEL_TESTS := $(OPERATORS) candidates check gather_bounds variants pieces properties plans routes streams ordering vmap
 test-ampere: $(SETUP)
 	GEMS_ARCHS=8.0 _GEMS_AMPERE_ON_HOPPER=ON $(PYTHON) setup.py --quiet build --build-lib build/ampere
 	PYTHONPATH=$(CURDIR)/build/ampere $(PYTHON) $(PYTEST) $(KERNEL_TESTS:%=tests/test_%.py) $(ARGS)

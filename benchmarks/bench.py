@@ -16,8 +16,9 @@ import torch._inductor.config
 
 import gems
 from benchmarks import report, timing, workloads
+from benchmarks.compositions import Function
 from benchmarks.report import Measurement
-from benchmarks.rows import Function, Row
+from benchmarks.rows import Row
 from gems._tuning.timer import DeviceTimer
 
 # Of the error's norm over the result's. PyTorch rounds each 16-bit product before it sums them.

@@ -10,7 +10,7 @@ import argparse
 import json
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,12 +22,11 @@ from tqdm import tqdm
 
 import gems
 from benchmarks import timing
-from benchmarks.compositions import COMPOSITIONS
+from benchmarks.compositions import Function, compositions
 from gems._calls import OPERATORS
 from gems._tuning.extremes import Extreme
 from gems._tuning.problems import Problem
 
-Function = Callable[..., Tensor]
 BOUNDS = (1.15, 1.5, 2)
 
 
@@ -57,7 +56,7 @@ def of_operator(op: str, *args: Any, backward: bool = False, note: str = "") -> 
     if op == "addkron":
         rivals: list[Function] = [lambda addend, a, b: addend + torch.kron(a, b)]
     else:  # kron's reference makes its factors contiguous, since torch.kron raises on some
-        rivals = COMPOSITIONS.get(op) or [
+        rivals = compositions(op, [x.shape for x in problem.operands]) or [
             bound(OPERATORS[op].reference if op == "kron" else getattr(torch, op))
         ]
     tensors = [x for x in tree_leaves(args) if isinstance(x, Tensor)]
@@ -115,9 +114,11 @@ def known(device: str) -> Iterator[Case]:
     yield layer(1, *[(2, 2)] * 22, make=c64, backward=True)
 
 
-def drawn(seeds: range, device: str) -> Iterator[Case]:
+def drawn(seeds: range, device: str, only: Sequence[str] = ()) -> Iterator[Case]:
     for extreme in map(Extreme, seeds):
         problem = extreme.problem
+        if only and problem.op not in only:
+            continue
         arguments = problem.arguments(*problem.random(device))
         yield of_operator(problem.op, *arguments, backward=extreme.backward)
 
@@ -153,11 +154,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cliffs", description=__doc__)
     parser.add_argument("--drawn", nargs=2, type=int, metavar=("FIRST", "END"), help="seeds")
     parser.add_argument("--without", nargs="+", default=[], metavar="OP", help="to leave out")
+    parser.add_argument("--only", nargs="+", default=[], metavar="OP", help="of the drawn calls")
     parser.add_argument("--json", type=Path, metavar="FILE", help="where to write every time")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("timing needs a GPU")
-    cases = drawn(range(*options.drawn), "cuda") if options.drawn else known("cuda")
+    cases = drawn(range(*options.drawn), "cuda", options.only) if options.drawn else known("cuda")
     results = [measure(x) for x in tqdm(cases) if x.name.split()[0] not in options.without]
     print(f"On {torch.cuda.get_device_name()}, device time over PyTorch's:")
     print(*summary(results, 12 if options.drawn else len(results)), sep="\n")

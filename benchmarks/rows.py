@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 
-from benchmarks.compositions import COMPOSITIONS
+from benchmarks.compositions import Function, compositions
 from gems._calls import OPERATORS
-
-Function = Callable[..., torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -101,9 +98,11 @@ class Row:
             return operand if shape == operand.shape else operand.resized(shape)
 
         first, *others = map(resize, self.inputs)
-        if self.op in ("kron_linear", "addkron_"):
-            product = tuple(map(math.prod, zip(*(x.shape for x in others), strict=True)))
-            first = first.resized((first.shape[0], product[1]) if "linear" in self.op else product)
+        if self.op == "kron_linear":
+            first = first.resized((*first.shape[:-1], math.prod(x.shape[-1] for x in others)))
+        elif self.op == "addkron_":
+            sizes = zip(*(x.shape for x in others), strict=True)
+            first = first.resized(tuple(map(math.prod, sizes)))
         return replace(self, inputs=(first, *others))
 
     def fits(self, max_bytes: int, max_operations: int) -> bool:
@@ -128,7 +127,8 @@ class Row:
     def rivals(self) -> list[Function]:
         """The ways to compose the operator, or else PyTorch's own, or else its reference."""
         own = getattr(torch, self.op, OPERATORS[self.op].reference)
-        return [self._bound(x) for x in COMPOSITIONS.get(self.op, [own])]
+        ways = compositions(self.op, [x.shape for x in self.inputs]) or [own]
+        return [*map(self._bound, ways)]
 
     @property
     def eager(self) -> Function:
@@ -169,7 +169,7 @@ class Row:
         """Of matrix products, in bf16. One in fp32 counts as the six that it takes there."""
         if self.op == "kron_linear":
             source, *factors = (x.shape for x in self.inputs)
-            count = 2 * min(_multiplications(source, x) for x in itertools.permutations(factors))
+            count = 2 * _multiplications(source, factors)
         elif self.op in ("bmm", "baddbmm"):
             count = 2 * math.prod(self.result.shape) * self.inputs[-1].shape[1]
         else:
@@ -177,9 +177,9 @@ class Row:
         return count * (6 if self.result.dtype == torch.float32 else 1) * (3 if backward else 1)
 
 
-def _multiplications(source: tuple[int, ...], factors: tuple[tuple[int, ...], ...]) -> int:
-    """To apply the factors in this order."""
+def _multiplications(source: tuple[int, ...], factors: Sequence[tuple[int, ...]]) -> int:
+    """To apply the factors one at a time, in the best order: those that shrink the tokens first."""
     elements, count = math.prod(source), 0
-    for rows, columns in factors:
+    for *_, rows, columns in sorted(factors, key=lambda shape: 1 / shape[-1] - 1 / shape[-2]):
         count, elements = count + elements * rows, elements // columns * rows
     return count

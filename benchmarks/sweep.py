@@ -25,6 +25,7 @@ from gems._tuning.tune import tune
 # Calls from real models count for more than random ones, whose weight is 1.
 LISTED_WEIGHT, DERIVED_WEIGHT, OTHER_WEIGHT = 100, 16, 2
 MEMORY_BYTES = 2**32
+WIDE = 32  # columns of a factor
 
 
 def problems(row: Row) -> Iterator[Problem]:
@@ -38,10 +39,11 @@ def problems(row: Row) -> Iterator[Problem]:
     else:
         problem = Problem.of(row.op, first, *others, kwargs=row.kwargs)
     calls = [problem]
-    if row.op == "kron_linear":
+    if row.op == "kron_linear" and first.dim() == 2 and others[-1].shape[1] > WIDE:
         # The chain's product with the last factor, which is most of its time.
-        tall = Problem.of("bmm", first.view(1, -1, others[-1].shape[1]), others[-1].T[None])
-        calls = [problem, tall] if len(others) == 2 else [tall]
+        calls.append(Problem.of("bmm", first.view(1, -1, others[-1].shape[1]), others[-1].T[None]))
+    if row.op == "kron_linear" and row.listed:
+        yield Problem.of("addkron_linear", row.result.make("meta"), first, others)
     for call in calls:
         yield call
         yield from call.gradients() if row.backward else ()
@@ -63,7 +65,9 @@ def row_records(rows: Sequence[Row], count: int) -> Iterator[Record]:
             sets = [problem.random("cuda") for _ in inputs]
             if problem.index_limit:
                 sets = [[*tensors[:-1], own[-1]] for tensors, own in zip(sets, inputs, strict=True)]
-            record = Record(problem, weight=LISTED_WEIGHT if row.listed else DERIVED_WEIGHT)
+            is_a_step = row.op == "kron_linear" and problem.op == "bmm"
+            weight = LISTED_WEIGHT if row.listed and not is_a_step else DERIVED_WEIGHT
+            record = Record(problem, weight=weight)
             choice = record.choice("cuda")
             # A call by name takes one of the cheapest, however far ahead PyTorch is.
             labels = [x.label for x in choice.ours[:3]] + worth_timing(choice, count, source)

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 import torch
 
-from benchmarks.rows import Function, Row
+from benchmarks.compositions import Function
+from benchmarks.rows import Row
 from gems._tuning.timer import DeviceTimer
 
 Call = Callable[[], object]

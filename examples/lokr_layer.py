@@ -39,7 +39,7 @@ class Usual(torch.nn.Module):
 
 class WithGems(Usual):
     def update(self, x: Tensor) -> Tensor:
-        return gems.kron_linear(x, [self.a.to(x.dtype), self.b.to(x.dtype)])
+        return gems.kron_linear(x, [self.a, self.b])
 
     def merge(self) -> None:
         gems.addkron_(self.weight, self.a, self.b, alpha=SCALE)

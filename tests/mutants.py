@@ -18,6 +18,8 @@ MUTANTS = [
      "kron_tiled"),
     ("a load's mask", f"{KERNELS}/common/stacks.py",
      "< frame.width - start)", "< frame.width)", "kron_linear"),
+    ("the tile from which a sum in place is done again", f"{KERNELS}/kron_linear_wide.py",
+     "tl.where(is_finite, tile + turns, undone)", "undone", "spoil_another"),
     ("a stride in a kernel", f"{KERNELS}/mv.py",
      "+ k * vector_stride", "+ k", "test_mv"),
     ("a stride in a plan", "csrc/ops/kron/plan_flat.cpp",

@@ -33,7 +33,7 @@ def test_rows():
 
 
 def test_the_rivals_compute_what_gems_does():
-    for row in workloads.select("kron_linear/one-token-3072|addkron_/lokr-3072|gates"):
+    for row in workloads.select("one-token-3072|batched-vectors|addkron_/lokr-3072|bkron/gates"):
         inputs = [x.to(torch.promote_types(x.dtype, torch.float64)) for x in row.make("cpu")]
         _C.set_hook(None)
         want = row.ours(inputs[0].clone(), *inputs[1:])
@@ -87,7 +87,7 @@ def test_drawn_rows_follow_their_seed_and_are_valid_calls():
     assert {row.op for row in first} == {row.op for row in workloads.select()}
     for row in first:
         assert row.eager(*row.make("meta")).shape == row.result.shape, row
-    operands = [row.inputs[-1] for row in first if row.op == "bmm"]
+    operands = [row.inputs[-1] for row in first + other if row.op == "bmm"]
     assert {x.dtype for x in operands} == set(families.DTYPES)
     assert {x.shape[1] % 2 for x in operands} == {0, 1}
     assert any(x.strides and x.strides[1] == 1 for x in operands)
@@ -96,7 +96,7 @@ def test_drawn_rows_follow_their_seed_and_are_valid_calls():
 def test_every_row_can_be_swept():
     found = {problem.op for row in workloads.select() for problem in sweep.problems(row)}
     gradients = {"_kron_backward", "_bkron_backward", "_kron_linear_backward", "gather_backward"}
-    assert found == {row.op for row in workloads.select()} | gradients
+    assert found == {row.op for row in workloads.select()} | gradients | {"addkron_linear"}
 
 
 def test_the_cliffs_are_calls_on_which_gems_and_its_rivals_agree_in_shape():

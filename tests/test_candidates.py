@@ -168,7 +168,7 @@ def test_a_layer_fused_or_chained(view):
     x, a, b = t.sparse(6, 8 * 16, dtype=t.bf16), *(t.sparse(n, n, dtype=t.bf16) for n in (8, 16))
     x, factors = view(x), [a, view(b) if view is t.sliced else b]
     want = references.kron_linear(x.double(), [each.double() for each in factors]).to(t.bf16)
-    check_each(partial(ops.kron_linear, x, factors), want, "gems_kron_linear", "each factor")
+    check_each(partial(ops.kron_linear, x, factors), want, "gems_kron_linear", "a chain of factors")
 
 
 def test_a_remembered_choice_serves_only_its_own_kind_of_call(launches):

@@ -25,9 +25,7 @@ def test_a_lokr_layer_is_trained_and_merged(launches, capsys):
     importlib.import_module("lokr_layer").main(["--small"])
     *_, theirs, ours = (line.split() for line in capsys.readouterr().out.splitlines())
     assert float(ours[-1]) == pytest.approx(float(theirs[-1]), abs=2e-4)
-    assert ("kron_linear_backward", torch.bfloat16) in {
-        (x.kernel, x.dtype) for x in launches.variants
-    }
+    assert ("kron_linear", torch.bfloat16) in {(x.kernel, x.dtype) for x in launches.variants}
     assert any(variant.constants.get("ADDS") for variant in launches.variants)
 
 

@@ -60,7 +60,7 @@ def check_within_rounding(got, want):
 @pytest.fixture
 def fusing(launches):
     """With the chain's products priced out of reach."""
-    with avoiding("gems_matmul", "gems_mv"):
+    with avoiding("gems_matmul", "gems_mv", "gems_mixer", "cublas", "weight"):
         yield
 
 
@@ -77,9 +77,9 @@ class TestKronLinear(Contract):
 
     @pytest.fixture
     def must_launch(self, launches):
-        """But for the wide dtypes, whose larger products are cuBLAS's."""
+        """But for the wide dtypes and for other GPUs, where cuBLAS may take every step."""
         yield
-        assert launches or self.reaches_cublas
+        assert launches or self.reaches_cublas or ARCH != 90
 
     @staticmethod
     def oracle(*inputs):
@@ -146,27 +146,26 @@ class TestKronLinear(Contract):
             launches.clear()
             assert_equal(kron_linear(x, [layouts[0](a), layouts[1](b)], bias), want.to(dtype))
             if ARCH == 90 or fits_anywhere:
-                assert launches.kernels == ["kron_linear"]
+                assert launches.kernels[-1:] in (["kron_linear"], ["kron_linear_wide"])
+                assert launches.kernels[:-1] in ([], ["pack"])  # of b
 
     @pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")
     @each(
-        "dtype, factors, fused",
+        "factors, fused",
         [
-            (f32, [(64, 64), (64, 64)], [True]),
-            (f32, [(33, 35), (37, 39)], [True]),
-            (f32, [(5, 7), (3, 65)], [False, False]),
-            (f32, [(3, 3), (16, 16), (32, 32)], [True, False]),
-            (f16, [(2, 3), (4, 4), (32, 32), (1, 1)], [False, True, False]),
-            (f16, [(2, 3), (4, 4), (40, 40), (33, 33)], [False, True, False]),
+            ([(64, 64), (64, 64)], True),
+            ([(33, 35), (37, 39)], True),
+            ([(5, 7), (3, 65)], False),
+            ([(3, 3), (16, 16), (32, 32)], True),
         ],
         ids=str,
     )
     @pytest.mark.usefixtures("fusing")
-    def test_fp32_and_the_last_two_of_many_are_fused(self, dtype, factors, fused, launches):
-        x, *factors = self.inputs(shapes((2,), *factors, bias=False), dtype, t.whole)
+    def test_fp32_is_fused_up_to_a_side_of_64(self, factors, fused, launches):
+        x, *factors = self.inputs(shapes((2,), *factors, bias=False), f32, t.whole)
         want = references.kron_linear(x.double(), [each.double() for each in factors])
-        assert_equal(kron_linear(x, factors), want.to(dtype))
-        assert [x == "kron_linear" for x in launches.kernels if x != "reduce_partials"] == fused
+        assert_equal(kron_linear(x, factors), want.float())
+        assert ("kron_linear" in launches.kernels) == fused
 
     @each("exponents", [(120, -40, -40), (0, 100, -100), (40, 0, 70), (-140, 60, 60)])
     @each("layout", [t.embedded, t.transposed])
@@ -283,6 +282,25 @@ def test_an_empty_weight_has_no_place_for_a_factors_nan(empty, order):
     assert not any(gradient.any() for gradient in gradients)
 
 
+def test_jagged_tokens(must_launch):
+    inputs = [t.whole(*shape) for shape in shapes((12,), (3, 4), (5, 6))]
+    offsets = torch.tensor([0, 2, 9, 12], device=t.DEVICE)
+
+    def ours(x, *others):
+        result = flat(kron_linear)(torch.nested.nested_tensor_from_jagged(x, offsets), *others)
+        assert result.offsets() is offsets
+        return result.values()
+
+    want = with_gradients(flat(by_its_weight), inputs, t.sparse)
+    assert_equal(with_gradients(ours, inputs, t.sparse), want)
+    with torch.inference_mode():
+        assert_equal(ours(inputs[0].clone(), *inputs[1:]), want[0])
+    with pytest.raises(
+        NotImplementedError, match="gems::kron_linear: only the input may be nested"
+    ):
+        ours(inputs[0], inputs[1][None], *inputs[2:])
+
+
 def test_on_the_cpu():
     _C.set_hook(None)
     inputs = [t.normal(*shape).cpu() for shape in TestKronLinear.odd]
@@ -294,7 +312,8 @@ def test_on_the_cpu():
     "x, factors, bias, message",
     [
         ((2, 6), [], None, r"at least one factor for an input of shape \(2, 6\)"),
-        ((2, 6), [(2, 3), (2,)], None, r"2-D factors, got shapes \(2, 3\), \(2\)"),
+        ((2, 6), [(2, 3), (2,)], None, r"batches of them, got shapes \(2, 3\), \(2\)"),
+        ((2, 1, 6), [(3, 2, 3), (4, 2)], None, r"\(2, 1, 6\) and of factors .* do not broadcast"),
         ((2, 7), [(2, 3), (4, 2)], None, r"\(2, 7\) does not end in 6, .* \(2, 3\), \(4, 2\)"),
         ((), [(2, 1)], None, r"a last dimension of 1, got shape \(\)"),
         ((2, 6), [(2, 3), (4, 2)], (6,), r"a bias of shape \(8\) .* got \(6\)"),

@@ -21,6 +21,7 @@ def oversized_shapes(n):
         "gather": [(1, 1), (1, min(n * n, 2**62))],
         "bkron": [(n, 1, 1, 1), (n, 1, 1)],
         "addkron": [(), (n, 1), (1, n)],
+        "addkron_linear": [(), (n, 1), (n, 1), (1, 1)],
         "kron_linear": [(n, 1), (n, 1), (1, 1), ()],
     }
 

@@ -7,7 +7,7 @@ import gems
 from gems import _C
 from support import ARCH, DEVICE, ON_GPU
 from support import tensors as t
-from support.candidates import candidates
+from support.candidates import avoiding, candidates
 from support.compare import assert_equal
 from support.launches import on_a_whole_gpu, stand_in
 from support.placings import unbacked
@@ -134,7 +134,8 @@ def test_a_transposed_factor_is_read_down_its_columns(dtype, shape, downward):
 
 def test_a_factor_that_is_wider_than_the_others_gets_its_gradient_by_vectors():
     x, factors = empty(512, 168 * 160), [empty(168, 168), empty(160, 160)]
-    variants = planned("_kron_linear_backward", x, x, factors, [1])
+    with avoiding("cublas"):
+        variants = planned("_kron_linear_backward", x, x, factors, [1])
     assert {variant.kernel for variant in variants} & {"matmul", "matmul_tma"}
     for variant in variants:
         assert variant.index32 and (variant.kernel != "matmul" or min(vectors(variant)[:2]) > 1)
@@ -145,13 +146,13 @@ def test_a_factor_that_is_wider_than_the_others_gets_its_gradient_by_vectors():
     "first, second, expected",
     [
         (8, 40, "64x64x64"),
-        (32, 128, "128x128x128"),
-        (16, 55, "64x64x64_scalar"),
+        (16, 192, "64x64x64"),
+        (47, 55, "64x64x64_scalar"),
         (112, 128, "128x128x128_single"),
         (111, 127, "128x128x128_scalar_single"),
     ],
 )
-def test_fused_gradients_group_their_tokens_where_several_fit(first, second, expected):
+def test_the_tile_of_fused_gradients_follows_the_factors(first, second, expected):
     x, factors = empty(4608, first * second), [empty(first, first), empty(second, second)]
     launch = _C.rehearse(lambda: ops._kron_linear_backward(x, x, factors, [1, 2]))[0]
     assert launch.symbol == f"gems_kron_linear_backward_bf16_{expected}"

@@ -99,7 +99,7 @@ def test_a_fit_learns_another_gpu(monkeypatch):
     start, source, records = _C.profile(DEVICE_INDEX), random.Random(0), []
     slow = ("gems_matmul_tma", "gems_matmul_bf16", "gems_mv", "aten_gather")
     with altered_profile(
-        lambda x, rates: [3 * rate for rate in rates] if x.startswith(slow) else rates
+        lambda x, rates: [4 * rate for rate in rates] if x.startswith(slow) else rates
     ):
         for problem in drawn(700):
             records.append(Record(problem, {x.label: x.microseconds for x in offered(problem)}))

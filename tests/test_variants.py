@@ -28,6 +28,8 @@ GAPS = placings.unaligned, placings.half_aligned, placings.half_pitched, placing
 DENSE = {
     "kron_flat": {"out", "addend"},
     "kron_linear": {"out", "out_tokens", "out_groups", "bias"},
+    "kron_linear_wide": {"out", "out_rows", "x", "x_rows", "bias"},
+    "mixer_backward": {"grad", "x"},
     "mv": {"vector"},
 }
 ONLY_OWN_TENSORS = ("reduce_partials_pair", "scatter_fill")  # they see scratch and new results

@@ -5,19 +5,6 @@
 #include "dispatch/scalars.h"
 
 namespace gems::dispatch {
-namespace {
-
-bool any_needs_grad(const Terms& terms) {
-  return needs_grad(terms.self) || needs_grad(terms.a) || needs_grad(terms.b);
-}
-
-at::Tensor differential(const Derivatives& derivatives, const Terms& terms) {
-  const bool changes =
-      tangent(terms.self).defined() || tangent(terms.a).defined() || tangent(terms.b).defined();
-  return changes ? derivatives.differential(terms) : at::Tensor();
-}
-
-}  // namespace
 
 at::Tensor self_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,
                          const c10::Scalar& beta) {
@@ -33,27 +20,25 @@ at::Tensor self_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,
   return scaled(sums, beta).reshape_symint(sizes);
 }
 
-void record_sum(const char* node_name, const Derivatives& derivatives, const Terms& terms,
-                const at::Tensor& result) {
-  if (any_needs_grad(terms)) {
-    record(node_name, {terms.self, terms.a, terms.b}, result, derivatives.backward(terms));
+c10::SmallVector<at::Tensor, 4> inputs_to_record(c10::ArrayRef<const at::Tensor*> tensors) {
+  c10::SmallVector<at::Tensor, 4> inputs;
+  if (std::ranges::any_of(tensors, [](const at::Tensor* x) { return needs_grad(*x); })) {
+    for (const at::Tensor* tensor : tensors) {
+      inputs.push_back(*tensor);
+    }
   }
-  set_tangent(result, differential(derivatives, terms));
+  return inputs;
 }
 
-void record_sum_in_place(const char* node_name, const Derivatives& derivatives, const Terms& terms,
-                         c10::function_ref<void()> change) {
-  const at::Tensor changed = differential(derivatives, terms);  // first: a or b may be self
-  if (any_needs_grad(terms)) {
-    record_in_place(node_name, {terms.self, terms.a, terms.b}, change, derivatives.backward(terms));
-  } else {
-    change();
-  }
+bool any_has_a_tangent(c10::ArrayRef<const at::Tensor*> tensors) {
+  return std::ranges::any_of(tensors, [](const at::Tensor* x) { return tangent(*x).defined(); });
+}
+
+void overwrite_tangent(const at::Tensor& self, const at::Tensor& changed) {
   if (changed.defined()) {
-    const at::Tensor old = tangent(terms.self);
-    terms.self._set_fw_grad(
-        old.defined() ? old.copy_(changed) : changed.to(terms.self.scalar_type()), /*level=*/0,
-        /*is_inplace_op=*/true);
+    const at::Tensor old = tangent(self);
+    self._set_fw_grad(old.defined() ? old.copy_(changed) : changed.to(self.scalar_type()),
+                      /*level=*/0, /*is_inplace_op=*/true);
   }
 }
 

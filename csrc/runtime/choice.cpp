@@ -27,9 +27,9 @@ CandidateRecord record_of(const Candidate& candidate, double price) {
 Ranking::Ranking(const Target& target, bool described)
     : target_(target), described_(described), free_bytes_(target.profile->gpu().l2_bytes) {}
 
-bool Ranking::is_worth_extending(const Candidate& start) const {
+bool Ranking::is_worth_extending(double microseconds) const {
   return described_ || forced_program() || target_.short_of_memory || !ours_ ||
-         start.microseconds() < ours_->order.price;
+         microseconds < ours_->order.price;
 }
 
 const Candidate& Ranking::best() const {
@@ -59,7 +59,9 @@ bool Ranking::rank(const Candidate& candidate) {
 }
 
 void Ranking::offer_aten(Candidate candidate) {
-  const double margin = target_.profile->is_measured() ? kMargin : kUnmeasuredMargin;
+  const double margin = !target_.profile->is_measured() ? kUnmeasuredMargin
+                        : target_.is_a_step             ? 1
+                                                        : kMargin;
   const double price =
       (candidate.microseconds() + kCallMicroseconds * candidate.launches()) / margin;
   candidate.note(kAtenLabel);

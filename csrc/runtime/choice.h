@@ -23,9 +23,14 @@ class Ranking {
 
   // Scratch is free up to the size of L2, or to this if it is more.
   void allow_scratch(double bytes) { free_bytes_ = std::max(free_bytes_, bytes); }
+  // None is, for a call whose purpose is to spare it.
+  void charge_all_scratch() { free_bytes_ = 0; }
 
   // False if no candidate that starts as this one does could win, so that none need be priced.
-  bool is_worth_extending(const Candidate& start) const;
+  bool is_worth_extending(const Candidate& start) const {
+    return is_worth_extending(start.microseconds());
+  }
+  bool is_worth_extending(double microseconds) const;
 
   // Whether PyTorch's own kernels are worth pricing.
   bool wants_aten() const { return target_.may_hand_over || described_; }
@@ -99,7 +104,7 @@ std::optional<Pick> choose(const Target& target, Key& key,
   };
   constexpr size_t kMostRemembered = 2048;
   thread_local std::unordered_map<Key, Outcome, Key::Hash> remembered;
-  key.add(target.device.index(), target.short_of_memory, hooks_generation());
+  key.add(target.device.index(), target.is_a_step, target.short_of_memory, hooks_generation());
   const bool is_listed = wants_candidates();
   auto found = remembered.find(key);
   if (found == remembered.end() || is_listed ||

@@ -25,6 +25,8 @@ struct Target {
   const Profile* profile;
   // May PyTorch's own kernels win a choice?
   bool may_hand_over = false;
+  // Is this a step of another operator? Then they may too, and get no margin.
+  bool is_a_step = false;
   // Does scratch count for more than time?
   bool short_of_memory = false;
   // Programmatic dependent launch: may the stream's next kernel start before this call has written?
@@ -40,6 +42,12 @@ struct Target {
   Target beside_aten() const {
     Target copy = *this;
     copy.may_hand_over = true;
+    return copy;
+  }
+
+  Target for_a_step() const {
+    Target copy = *this;
+    copy.is_a_step = true;
     return copy;
   }
 };

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Final, Protocol, TypeAlias, TypeVar
 import torch
 from torch._ops import OpOverloadPacket
 from torch.jit._builtins import _register_builtin
+from torch.utils._pytree import tree_map_only
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
@@ -60,6 +61,15 @@ def function(wrapper: Function) -> Function:
     _register_builtin(wrapper, f"gems::{wrapper.__name__}")
     wrapper.__module__ = "gems"  # where a pickle looks for it
     return wrapper
+
+
+def on_meta(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Checks a call on the tensors' whole shapes, which their shards could hide."""
+
+    def like(x: torch.Tensor) -> torch.Tensor:
+        return torch.empty(x.shape, dtype=x.dtype, device="meta")
+
+    return op(*tree_map_only(torch.Tensor, like, args), **kwargs)
 
 
 def broadcast_placing(tensor: Spec, rank: int, result: Placing) -> Placing:

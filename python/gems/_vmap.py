@@ -31,7 +31,9 @@ class Samples(NamedTuple):
         return self.value.expand(count, *self.value.shape[1:])
 
 
-def _samples(argument: Any, dim: int | None) -> Any:
+def _samples(argument: Any, dim: Any) -> Any:
+    if isinstance(argument, list) and dim is not None:
+        return [*map(_samples, argument, dim)]
     if not isinstance(argument, Tensor):
         return argument
     return Samples(argument[None] if dim is None else argument.movedim(dim, 0), dim is not None)
@@ -41,6 +43,8 @@ def _check(op: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) 
     """Raises what the operator would for one sample. Folding could hide a bad rank or size."""
 
     def sample(x: Any) -> Any:
+        if isinstance(x, list):
+            return [*map(sample, x)]
         if not isinstance(x, Samples):
             return x
         # Autocast comes after the rule, so the dtypes that it casts are left to the real call.

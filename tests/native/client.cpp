@@ -34,6 +34,11 @@ int main(int, char** argv) {
   const at::Tensor bias = at::randn({9}, options), layer = at::linear(tokens, weight, bias);
   TORCH_CHECK(gems::kron_linear(tokens, {matrix, matrix}, bias).allclose(layer, 1e-4, 1e-4));
   TORCH_CHECK(gems::kron_linear_out(empty(), tokens, {weight}, bias).allclose(layer, 1e-4, 1e-4));
+  TORCH_CHECK(gems::addkron_linear(layer, tokens, {matrix, matrix}, 2, -1)
+                  .allclose(layer + bias, 1e-4, 1e-4));
+  TORCH_CHECK(
+      gems::addkron_linear_out(empty(), bias, tokens, {weight}).allclose(layer, 1e-4, 1e-4));
+  TORCH_CHECK(gems::addkron_linear_(out = layer.clone(), tokens, {weight}, 1, 0).allclose(layer));
 
   const at::Tensor order = std::get<1>(matrix.sort(1)), sorted = at::gather(matrix, 1, order);
   TORCH_CHECK(gems::gather(matrix, 1, order).equal(sorted));

@@ -7,11 +7,12 @@ import os
 import sys
 from functools import partial
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.experimental import implicit_replication
 
@@ -47,6 +48,8 @@ LAYOUTS = [
     ("addkron", (0, 1, WHOLE), 1),
     ("addkron_", (0, 0, WHOLE), 0),
     ("kron_linear", (0, WHOLE, WHOLE, WHOLE), 0),
+    ("addkron_linear", (0, 0, WHOLE, WHOLE), 0),
+    ("addkron_linear_", (0, 0, WHOLE, WHOLE), 0),
     ("gather", (0, 0), 0),
     ("gather", (WHOLE, 1), 1),
 ]
@@ -124,7 +127,7 @@ def check_layout(mesh, name, dims, result_dim, arguments):
     (placement,) = result.placements
     assert placement.is_partial() if result_dim == "sum" else placement.is_shard(result_dim)
     assert_close([whole(x) for x in (result, *gradients)], want)
-    if name in PUBLIC and name != "kron_linear" and result_dim != "sum":
+    if name in PUBLIC and "linear" not in name and result_dim != "sum":
         out = distribute(torch.zeros_like(want[0]), result_dim, mesh)
         assert_close(whole(OURS[name](*(x.detach() for x in sharded), out=out)), want[0])
 
@@ -158,6 +161,19 @@ def sharded_tensors(mesh, launches):
     for dims in itertools.product((WHOLE, 0, 1, 2), repeat=2):
         got = step(OURS["bkron"], "bkron", [*map(partial(distribute, mesh=mesh), arguments, dims)])
         assert_close([x.full_tensor() for x in got], step(THEIRS["bkron"], "bkron", arguments))
+    # Only the tokens keep their shards. `self` is moved to the result, and in place back again.
+    arguments = [torch.randn(shape) for shape in [(3, 5, 8), (3, 5, 6), (3, 2, 3), (4, 2)]]
+    for name, *dims in itertools.product(("addkron_linear", "addkron_linear_"), (WHOLE, 2), (0, 1)):
+        sharded = [*map(partial(distribute, mesh=mesh), arguments, (*dims, 0, WHOLE))]
+        got = step(OURS[name], name, sharded)
+        assert_close([x.full_tensor() for x in got], step(THEIRS[name], name, arguments))
+    tokens, factors = distribute(torch.randn(4, 4), 0, mesh), [torch.randn(2, 2)] * 2
+    with pytest.raises(RuntimeError, match=r"gems::addkron_linear: self, of shape \(2, 4\)"):
+        gems.addkron_linear(distribute(torch.randn(2, 4), WHOLE, mesh), tokens, factors)
+    with pytest.raises(RuntimeError, match="gems::addkron_linear_: self is a partial sum"):
+        gems.addkron_linear_(
+            DTensor.from_local(torch.randn(4, 4), mesh, [Partial()]), tokens, factors
+        )
 
 
 def run(rank, job, store):

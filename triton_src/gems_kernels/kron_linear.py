@@ -9,12 +9,12 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from aot.archs import EVERY_GPU, HOPPER
+from aot.archs import EVERY_GPU, HOPPER, NOT_HOPPER
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, F16, F32, DType
-from aot.parameters import Batch, Descriptor, Index, Pointer
+from aot.parameters import Batch, Descriptor, Index, Pointer, Scalar
 from gems_kernels.common import bf16x6, elements, stacks, stream
-from gems_kernels.common.stacks import Frame, Group, Matrix
+from gems_kernels.common.stacks import Frame, Group, Matrix, Stack
 
 
 class Slab(NamedTuple):
@@ -23,6 +23,8 @@ class Slab(NamedTuple):
     out: Batch
     x: Batch
     bias: Batch
+    alpha: tl.tensor
+    beta: tl.tensor
     x_frame: Frame
     out_frame: Frame
     first_column: tl.tensor  # of out
@@ -59,6 +61,23 @@ def _dot(left: tl.tuple, right: tl.tuple, sums: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _prefetch(base: Pointer, lines: tl.tensor, wanted: tl.tensor, width: Index) -> None:
+    """Up to eight cache lines from each offset in `lines`. Loads would wait for one another."""
+    starts = 1024 // base.dtype.element_ty.primitive_bitwidth * tl.arange(0, 8)[None, :]
+    stream.prefetch(base, lines[:, None] + starts, wanted[:, None] & (starts < width))
+
+
+@triton.jit
+def _prefetch_tokens(
+    tokens: Batch, group: Group, stack: Stack, start: tl.tensor, width: tl.tensor
+) -> None:
+    """`width` columns from `start` on."""
+    lines = stack.token * tokens.batch_stride + stack.row * tokens.row_stride
+    base = tokens.data + group.first * tokens.batch_stride + start
+    _prefetch(base, lines, stack.token < group.size, width)
+
+
+@triton.jit
 def _multiply(
     slab: Slab,
     factors: Factors,
@@ -69,10 +88,10 @@ def _multiply(
     BIAS: tl.constexpr,
 ) -> tl.tensor:
     """Writes the tokens' results. Returns sums that are finite unless it met a NaN or infinity."""
-    out, x, bias, x_frame, out_frame, first_column, in_starts = slab
+    out, x, bias, alpha, beta, x_frame, out_frame, first_column, in_starts = slab
     mixer, weights = factors
     first, last, step, per_tile = tokens
-    ROWS: tl.constexpr = x_frame.stack.row.shape[0]
+    ROWS: tl.constexpr = out_frame.stack.row.shape[0]
     WIDTH: tl.constexpr = out_frame.lanes.shape[0]
     BF16X6: tl.constexpr = len(mixer) > 1
     DTYPE: tl.constexpr = out.data.dtype.element_ty
@@ -85,10 +104,13 @@ def _multiply(
                 loaded += (stacks.read(x, group, x_frame, in_starts[k], VECTOR),)
             else:
                 xs = x_tiles.load([token // per_tile, 0, in_starts[k]])
-                loaded += (tl.reshape(xs, (ROWS, xs.shape[2])),)
+                loaded += (tl.reshape(xs, (xs.shape[1], xs.shape[2])),)
         mixed: tl.tuple = ()
         for k in tl.static_range(len(loaded)):
-            sums = _dot(mixer, _operand(loaded[k], BF16X6), tl.zeros(loaded[k].shape, tl.float32))
+            sums = tl.zeros((ROWS, loaded[k].shape[1]), tl.float32)
+            sums = _dot(mixer, _operand(loaded[k], BF16X6), sums)
+            if BIAS:  # after the second product, the bias's branch would cost a change of layout
+                sums *= alpha
             if not BF16X6:
                 seen += tl.sum(sums, 1)
             mixed += (_operand(sums.to(DTYPE), BF16X6),)
@@ -96,7 +118,12 @@ def _multiply(
             start = first_column + n * WIDTH
             result = tl.zeros((ROWS, WIDTH), tl.float32)
             if BIAS and elements.present(bias.data):
-                result = stacks.read(bias, group, out_frame, start, VECTOR, True).to(tl.float32)
+                # A load in a branch is not pipelined, and no other program hides it here.
+                if ROWS > 64 and VECTOR > 1 and bias.batch_stride != 0:
+                    ahead = Group(token + step, tl.minimum(per_tile, last - token - step))
+                    width = tl.minimum(out_frame.width - start, WIDTH)
+                    _prefetch_tokens(bias, ahead, out_frame.stack, start, width)
+                result = beta * stacks.read(bias, group, out_frame, start, VECTOR, GAPS=True)
             for k in tl.static_range(len(mixed)):
                 result = _dot(mixed[k], weights[n * len(mixed) + k], result)
             if BF16X6:
@@ -111,13 +138,12 @@ def _multiply(
 
 @triton.jit
 def _multiply_by_fma(
-    slab: Slab, a: Batch, b: Matrix, first: tl.tensor, last: tl.tensor, VECTOR: tl.constexpr
+    slab: Slab, mixer: tl.tensor, b: Matrix, first: tl.tensor, last: tl.tensor, VECTOR: tl.constexpr
 ) -> None:
     """The same in fp32 by fused multiply-adds: each column of a X times that column of b."""
-    out, x, bias, x_frame, out_frame, first_column, _ = slab
+    out, x, bias, alpha, beta, x_frame, out_frame, first_column, _ = slab
     owner, i, _ = x_frame.stack
     j = first_column + out_frame.lanes
-    mixer = stacks.mixer(a.data, a.row_stride, a.column_stride, out_frame.stack, x_frame.stack, 1)
     for token in range(first, last):
         result = tl.zeros((i.shape[0], j.shape[0]), tl.float32)
         for k in range(b.columns):
@@ -126,16 +152,11 @@ def _multiply_by_fma(
             offsets = tl.where(b.by_columns, j + k * b.pitch, j * b.pitch + k)
             weights = tl.load(b.data + offsets, j < b.rows, 0)
             result += mixed[:, None] * weights[None, :]
+        alone = Group(token, 1)
+        result *= alpha
         if elements.present(bias.data):
-            result += stacks.read(bias, Group(token, 1), out_frame, first_column, VECTOR, True)
-        stacks.write(out, Group(token, 1), out_frame, first_column, result, VECTOR)
-
-
-@triton.jit
-def _prefetch(base: Pointer, lines: tl.tensor, wanted: tl.tensor, width: Index) -> None:
-    """Up to eight cache lines from each offset in `lines`. Loads would wait for one another."""
-    starts = 1024 // base.dtype.element_ty.primitive_bitwidth * tl.arange(0, 8)[None, :]
-    stream.prefetch(base, lines[:, None] + starts, wanted[:, None] & (starts < width))
+            result += beta * stacks.read(bias, alone, out_frame, first_column, VECTOR, GAPS=True)
+        stacks.write(out, alone, out_frame, first_column, result, VECTOR)
 
 
 @triton.jit
@@ -144,6 +165,7 @@ def kron_linear(
     x: Batch,
     a: Batch,
     b: Pointer,
+    b_batch_stride: Index,
     b_pitch: Index,
     b_by_columns: Index,
     a_rows: Index,
@@ -155,11 +177,14 @@ def kron_linear(
     chunk: Index,
     launches_dependents: Index,
     bias: Batch,
+    alpha: Scalar,
+    beta: Scalar,
     x_tokens: Descriptor,
     out_tokens: Descriptor,
     x_groups: Descriptor,
     out_groups: Descriptor,
-    ROWS: tl.constexpr,
+    OUT_ROWS: tl.constexpr,
+    IN_ROWS: tl.constexpr,
     GROUPS: tl.constexpr,
     BLOCK_IN: tl.constexpr,
     IN_BLOCKS: tl.constexpr,
@@ -173,18 +198,25 @@ def kron_linear(
 ) -> None:
     """A program keeps the mixer, and a slab of b's rows, while `chunk` tokens pass.
 
-    With TMA, x and out move by the descriptors, whose matrices are tokens or whole groups.
-    With BIAS there may be a bias. The branch for it slows the loop even where there is none.
+    Each batch has its own factors and the next `tokens` tokens. With TMA, x and out move by the
+    descriptors, whose matrices are tokens or whole groups. Only with BIAS are there an alpha, and
+    beta times a bias that may be null. The branch for it slows the loop even where there is none.
 
     The mixer's zeros would turn one token's infinity or NaN into NaNs in its whole group. A
     program that has met one takes its tokens again, one to a tile. It does the same, with
-    fused multiply-adds, where fp32 has overflowed in BF16x6.
+    fused multiply-adds, where fp32 has overflowed in BF16x6. So `out` may be the bias only in
+    16 bits, and with a `group` of 1.
     """
-    first_column = tl.program_id(0) * OUT_BLOCKS * BLOCK_OUT
-    first = tl.program_id(1) * (chunk if GROUPS else 1)  # without groups, programs take turns
-    last = tl.minimum(first + chunk, tokens)
-    x_frame = Frame(stacks.stack(a_columns, ROWS, GROUPS), tl.arange(0, BLOCK_IN), b_columns)
-    out_frame = Frame(stacks.stack(a_rows, ROWS, GROUPS), tl.arange(0, BLOCK_OUT), b_rows)
+    slabs = tl.cdiv(b_rows, OUT_BLOCKS * BLOCK_OUT)
+    batch = tl.program_id(0) // slabs
+    first_column = (tl.program_id(0) - batch * slabs) * OUT_BLOCKS * BLOCK_OUT
+    b += batch * b_batch_stride
+    # Without groups, programs take turns.
+    first = batch * tokens + tl.program_id(1) * (chunk if GROUPS else 1)
+    end = (batch + 1) * tokens
+    last = tl.minimum(first + chunk, end)
+    x_frame = Frame(stacks.stack(a_columns, IN_ROWS, GROUPS), tl.arange(0, BLOCK_IN), b_columns)
+    out_frame = Frame(stacks.stack(a_rows, OUT_ROWS, GROUPS), tl.arange(0, BLOCK_OUT), b_rows)
     in_starts: tl.tuple = ()
     b_blocks: tl.tuple = ()
     for k in tl.static_range(IN_BLOCKS):
@@ -194,10 +226,8 @@ def kron_linear(
             i = k * BLOCK_IN + x_frame.lanes
             b_blocks += ((i, first_column + n * BLOCK_OUT + out_frame.lanes),)
     if VECTOR > 1:
-        owner, row, _ = x_frame.stack
-        lines = owner * x.batch_stride + row * x.row_stride
-        wanted = owner < tl.minimum(group, tokens - first)
-        _prefetch(x.data + first * x.batch_stride, lines, wanted, b_columns)
+        opening = Group(first, tl.minimum(group, end - first))
+        _prefetch_tokens(x, opening, x_frame.stack, 0, b_columns)
         for n in tl.static_range(OUT_BLOCKS):
             j = first_column + n * BLOCK_OUT + out_frame.lanes
             _prefetch(b, j * b_pitch, (j < b_rows) & (b_by_columns == 0), b_columns)
@@ -206,16 +236,15 @@ def kron_linear(
     if not BF16X6 and launches_dependents != 0:
         stream.launch_dependents(DEPENDENT_LAUNCH)
 
-    mixer = stacks.mixer(
-        a.data, a.row_stride, a.column_stride, out_frame.stack, x_frame.stack, group
-    )
+    mixer = stacks.mixer(a, batch, out_frame.stack, x_frame.stack, group)
     b_transposed = Matrix(b, b_pitch, 1 - b_by_columns, b_columns, b_rows)
     blocks = stacks.blocks(b_transposed, b_blocks)
     weights: tl.tuple = ()
     for which in tl.static_range(len(blocks)):
         weights += (_operand(blocks[which], BF16X6),)
     factors = Factors(_operand(mixer, BF16X6), weights)
-    slab = Slab(out, x, bias, x_frame, out_frame, first_column, in_starts)
+    scale, bias_scale = alpha.real.to(tl.float32), beta.real.to(tl.float32)
+    slab = Slab(out, x, bias, scale, bias_scale, x_frame, out_frame, first_column, in_starts)
     if GROUPS:
         done = last // group * group if TMA else last
         in_groups = Tokens(first, done, group, group)
@@ -228,15 +257,16 @@ def kron_linear(
             _multiply(slab, factors, x_tokens, out_tokens, Tokens(first, last, 1, 1), VECTOR, BIAS)
         elif first < last:
             b_matrix = Matrix(b, b_pitch, b_by_columns != 0, b_rows, b_columns)
-            _multiply_by_fma(slab, a, b_matrix, first, last, VECTOR)
+            for_one = stacks.mixer(a, batch, out_frame.stack, x_frame.stack, 1)
+            _multiply_by_fma(slab, for_one, b_matrix, first, last, VECTOR)
     else:
-        in_turns = Tokens(first, tokens, tl.num_programs(1), 1)
+        in_turns = Tokens(first, end, tl.num_programs(1), 1)
         _multiply(slab, factors, x_tokens, out_tokens, in_turns, VECTOR, BIAS)
 
 
 def _variant(
     dtype: DType,
-    rows: int,
+    rows: int | tuple[int, int],
     ins: tuple[int, int],
     outs: tuple[int, int],
     access: str,
@@ -247,26 +277,29 @@ def _variant(
 ) -> Variant:
     """`ins` and `outs` are a block's size and the count of blocks, along b's columns and rows.
 
-    `access` is "tma", "vector" or "scalar". A tile of more than 64 rows is for one token.
+    `rows` are the mixer's sides. One of more than 64 is for one token. `access` is "tma", "vector",
+    "half" for half a vector, or "scalar".
     """
-    groups, vectors = rows <= 64, access != "scalar"
-    multiples, equal = stacks.vector_hints(dtype, ("out", "x", "bias")) if vectors else ({}, {})
-    constants = {"ROWS": rows, "GROUPS": groups, "TMA": access == "tma"}
+    out_rows, in_rows = (rows, rows) if isinstance(rows, int) else rows
+    groups = max(out_rows, in_rows) <= 64
+    vector = {"scalar": 1, "half": dtype.vector // 2}.get(access, dtype.vector)
+    multiples, equal = stacks.resident_hints(dtype, vector, "out", "x", "bias")
+    constants = {"OUT_ROWS": out_rows, "IN_ROWS": in_rows, "GROUPS": groups, "TMA": access == "tma"}
     constants |= {"BF16X6": dtype == F32, "BIAS": bias}
     (block_in, in_blocks), (block_out, out_blocks) = ins, outs
     constants |= {"BLOCK_IN": block_in, "IN_BLOCKS": in_blocks}
     constants |= {"BLOCK_OUT": block_out, "OUT_BLOCKS": out_blocks}
     kinds = ("tokens", "groups")[: 1 + groups] if access == "tma" else ()
-    boxes = {f"x_{kind}": (1, rows, block_in) for kind in kinds}
-    boxes |= {f"out_{kind}": (1, rows, block_out) for kind in kinds}
-    tile = f"{rows}x{block_in * in_blocks}x{block_out * out_blocks}"
+    boxes = {f"x_{kind}": (1, in_rows, block_in) for kind in kinds}
+    boxes |= {f"out_{kind}": (1, out_rows, block_out) for kind in kinds}
+    tile = f"{stacks.sides(out_rows, in_rows)}x{block_in * in_blocks}x{block_out * out_blocks}"
     return Variant(
         f"{dtype.name}_{tile}_{access}{'' if bias else '_unbiased'}",
         dict.fromkeys(("out", "x", "a", "b", "bias", *boxes), dtype),
-        constants | {"VECTOR": dtype.vector if vectors else 1},
-        warps=rows // 16,
+        constants | {"VECTOR": vector},
+        warps=out_rows // 16,
         multiples=multiples,
-        equal=equal | {"bias.batch_stride": 0} | ({} if groups else {"group": 1}),
+        equal=equal | ({} if groups else {"group": 1}),
         index32=True,
         registers=registers,
         stages=stages,
@@ -281,15 +314,23 @@ def _variants() -> Iterator[Variant]:
         yield variant(64, (32, 1), (32, 1), "vector", stages=4)
         yield variant(64, (64, 1), (64, 1), "vector", stages=3, archs=EVERY_GPU)
         yield variant(64, (128, 1), (128, 1), "tma", stages=3)
-        yield variant(64, (128, 2), (128, 1), "tma", stages=3)
         yield variant(128, (64, 1), (64, 1), "tma", stages=3)
         yield variant(128, (128, 1), (64, 2), "tma", stages=4)
         yield variant(64, (64, 3), (64, 3), "tma", stages=3, bias=False)
         yield variant(128, (64, 1), (64, 1), "tma", stages=3, bias=False)
         yield variant(128, (128, 1), (128, 1), "vector", stages=3, bias=False)
+        # The layers that widen and narrow a transformer's MLP.
+        yield variant((128, 64), (64, 1), (128, 1), "tma", stages=4, bias=False)
+        yield variant((128, 64), (64, 1), (64, 2), "vector", stages=3, archs=EVERY_GPU)
+        yield variant((128, 64), (64, 1), (64, 3), "half", stages=3, archs=EVERY_GPU)
+        yield variant((64, 128), (128, 1), (64, 1), "tma", stages=3)
+        yield variant((64, 128), (64, 2), (64, 1), "vector", stages=2, archs=EVERY_GPU)
+        yield variant((64, 128), (64, 3), (64, 1), "half", stages=3)
+        yield variant((128, 64), (64, 1), (64, 3), "half", stages=3, bias=False, registers=128)
+        yield variant((64, 128), (64, 2), (64, 1), "tma", stages=2, bias=False)
+        yield variant((64, 128), (32, 5), (64, 1), "half", stages=2, archs=NOT_HOPPER)
         # For few tokens, in many slabs.
         yield variant(64, (64, 3), (32, 1), "vector", stages=1)
-        yield variant(64, (128, 3), (32, 1), "vector", stages=1)
         yield variant(128, (128, 1), (32, 1), "vector", stages=1)
         # The register budget gives an occupancy of three programs.
         yield variant(64, (64, 1), (64, 1), "scalar", stages=1, archs=EVERY_GPU, registers=168)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import triton
 import triton.language as tl
@@ -21,6 +22,7 @@ def kron_linear_backward(
     x: Batch,
     a: Batch,
     b: Pointer,
+    b_batch_stride: Index,
     b_pitch: Index,
     b_by_columns: Index,
     a_rows: Index,
@@ -34,61 +36,80 @@ def kron_linear_backward(
     a_partials: Partials,
     b_grad: Pointer,
     b_partials: Partials,
-    ROWS: tl.constexpr,
+    OUT_ROWS: tl.constexpr,
+    IN_ROWS: tl.constexpr,
     GROUPS: tl.constexpr,
-    BLOCK: tl.constexpr,
+    BLOCK_OUT: tl.constexpr,
+    BLOCK_IN: tl.constexpr,
+    BLOCKED: tl.constexpr,
     VECTOR: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
-    """The sums over `chunk` tokens of (G b) X^T and of G^T (a X).
+    """The sums over `chunk` tokens of (G b) X^T and of G^T (a X), for one block of one batch's b.
 
     The second is formed as its transpose, since only a product's left operand can stay in
-    registers. Each block on the diagonal of the first is a partial sum of a's gradient.
+    registers. The first is a partial sum over b's blocks too. Without BLOCKED b is one block, which
+    spares the larger tiles some registers.
     """
-    lanes, split = tl.arange(0, BLOCK), tl.program_id(1)
-    last = tl.minimum((split + 1) * chunk, tokens)
-    x_rows, grad_rows = stacks.stack(a_columns, ROWS, GROUPS), stacks.stack(a_rows, ROWS, GROUPS)
+    across = tl.cdiv(b_columns, BLOCK_IN) if BLOCKED else 1
+    blocks = across * tl.cdiv(b_rows, BLOCK_OUT) if BLOCKED else 1
+    batch, block, split = tl.program_id(0) // blocks, tl.program_id(0) % blocks, tl.program_id(1)
+    top, left = block // across * BLOCK_OUT, block % across * BLOCK_IN
+    first = batch * tokens + split * chunk
+    last = tl.minimum(first + chunk, (batch + 1) * tokens)
+    x_frame = Frame(stacks.stack(a_columns, IN_ROWS, GROUPS), tl.arange(0, BLOCK_IN), b_columns)
+    grad_frame = Frame(stacks.stack(a_rows, OUT_ROWS, GROUPS), tl.arange(0, BLOCK_OUT), b_rows)
+    i, j = top + grad_frame.lanes, left + x_frame.lanes
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     stream.launch_dependents(DEPENDENT_LAUNCH)
 
-    mixer = stacks.mixer(a.data, a.column_stride, a.row_stride, x_rows, grad_rows, group)
-    b_matrix = Matrix(b, b_pitch, b_by_columns, b_rows, b_columns)
-    (weight,) = stacks.blocks(b_matrix, ((lanes, lanes),))
-    a_sums, b_sums = tl.zeros((ROWS, ROWS), tl.float32), tl.zeros((BLOCK, BLOCK), tl.float32)
+    mixer = stacks.mixer(stacks.transposed(a), batch, x_frame.stack, grad_frame.stack, group)
+    b_matrix = Matrix(b + batch * b_batch_stride, b_pitch, b_by_columns, b_rows, b_columns)
+    (weight,) = stacks.blocks(b_matrix, ((i, j),))
+    a_sums = tl.zeros((OUT_ROWS, IN_ROWS), tl.float32)
+    b_sums = tl.zeros((BLOCK_IN, BLOCK_OUT), tl.float32)
     # With scalar loads, wgmma descriptors that are hoisted out of the loop spill, and ptxas then
     # makes a different cubin on each run.
-    for token in tl.range(split * chunk, last, group, disable_licm=VECTOR == 1):
+    for token in tl.range(first, last, group, disable_licm=VECTOR == 1):
         tile = Group(token, tl.minimum(group, last - token))
-        xs = stacks.read(x, tile, Frame(x_rows, lanes, b_columns), 0, VECTOR).T
-        grads = stacks.read(grad, tile, Frame(grad_rows, lanes, b_rows), 0, VECTOR)
+        xs = stacks.read(x, tile, x_frame, left, VECTOR).T
+        grads = stacks.read(grad, tile, grad_frame, top, VECTOR)
         a_sums = tl.dot(tl.dot(grads, weight).to(xs.dtype), xs, a_sums)
         b_sums = tl.dot(tl.dot(xs, mixer).to(xs.dtype), grads, b_sums)
 
-    owner = grad_rows.token[:, None]
-    wanted = (owner == x_rows.token[None, :]) & (owner < group) & elements.present(a_grad)
-    index = grad_rows.row[:, None] * a_columns + x_rows.row[None, :]
-    partials.deposit((a_sums,), wanted, a_grad, index, a_partials, split * group + owner, index, 1)
-    wanted = (lanes < b_rows)[:, None] & (lanes < b_columns)[None, :] & elements.present(b_grad)
-    index = lanes[:, None] * b_columns + lanes[None, :]
+    term = split * blocks + block
+    stacks.deposit_diagonal(
+        a_sums, grad_frame.stack, x_frame.stack, group, a_grad, a_partials, batch, term
+    )
+    wanted = (i < b_rows)[:, None] & (j < b_columns)[None, :] & elements.present(b_grad)
+    index = (batch * b_rows + i[:, None]) * b_columns + j[None, :]
     partials.deposit((b_sums.T,), wanted, b_grad, index, b_partials, split, index, 1)
 
 
 def _variant(
     dtype: DType,
-    size: int,
+    rows: tuple[int, int],
+    block: tuple[int, int],
+    warps: int,
     stages: int,
     archs: tuple[int, ...] = HOPPER,
     *,
-    vectors: bool = True,
+    access: str = "",
     groups: bool = True,
 ) -> Variant:
-    multiples, equal = stacks.vector_hints(dtype, ("grad", "x")) if vectors else ({}, {})
+    """`rows` are the mixer's sides, and `block` is b's. `access` may be "_half" or "_scalar"."""
+    vector = {"_scalar": 1, "_half": dtype.vector // 2}.get(access, dtype.vector)
+    multiples, equal = stacks.resident_hints(dtype, vector, "grad", "x")
+    constants = dict(
+        zip(("OUT_ROWS", "IN_ROWS", "BLOCK_OUT", "BLOCK_IN"), rows + block, strict=True)
+    )
+    tile = f"{stacks.sides(*rows)}x{block[1]}x{block[0]}"
     return Variant(
-        f"{dtype.name}_{size}x{size}x{size}{'_scalar' * (not vectors)}{'_single' * (not groups)}",
+        f"{dtype.name}_{tile}{access}{'_single' * (not groups)}",
         dict.fromkeys(("grad", "x", "a", "b", "a_grad", "b_grad"), dtype)
         | dict.fromkeys(("a_partials", "b_partials"), F32),
-        {"ROWS": size, "GROUPS": groups, "BLOCK": size, "VECTOR": dtype.vector if vectors else 1},
-        warps=size // 16,
+        constants | {"GROUPS": groups, "BLOCKED": max(block) <= 64, "VECTOR": vector},
+        warps=warps,
         multiples=multiples,
         equal=equal | ({} if groups else {"group": 1}),
         index32=True,
@@ -98,12 +119,18 @@ def _variant(
 
 
 def _variants() -> Iterator[Variant]:
+    small, large, tall, flat = (64, 64), (128, 128), (128, 64), (64, 128)
     for dtype in (F16, BF16):
-        yield _variant(dtype, 64, stages=4, archs=EVERY_GPU)
-        yield _variant(dtype, 64, stages=1, vectors=False)
-        for groups in (False, True):
-            yield _variant(dtype, 128, stages=2, groups=groups)
-        yield _variant(dtype, 128, stages=1, vectors=False, groups=False)
+        yield _variant(dtype, small, small, 4, stages=4, archs=EVERY_GPU)
+        yield _variant(dtype, small, small, 4, stages=1, access="_scalar")
+        single = partial(_variant, dtype, groups=False)
+        yield single(large, large, 8, stages=2)
+        yield single(large, large, 8, stages=1, access="_scalar")
+        # The layers that widen and narrow a transformer's MLP.
+        for sides in (tall, flat):
+            yield single(sides, sides, 8, stages=4)
+            yield single(sides, small, 4, stages=3, archs=EVERY_GPU)
+            yield single(sides, small, 4, stages=3, access="_half")
 
 
 KERNELS = [Kernel(kron_linear_backward, list(_variants()))]

@@ -27,12 +27,24 @@ GEMS_API at::Tensor& addkron_out(at::Tensor& out, const at::Tensor& self, const 
 GEMS_API at::Tensor& addkron_(at::Tensor& self, const at::Tensor& a, const at::Tensor& b,
                               const at::Scalar& beta = 1, const at::Scalar& alpha = 1);
 
-// at::linear with the Kronecker product of the matrices `factors` as its weight, never built.
+// at::linear with the Kronecker product of the matrices `factors` as its weight. Their
+// leading dimensions, if any, broadcast with the input's as in at::matmul.
 GEMS_API at::Tensor kron_linear(const at::Tensor& input, at::TensorList factors,
                                 const std::optional<at::Tensor>& bias = std::nullopt);
 GEMS_API at::Tensor& kron_linear_out(at::Tensor& out, const at::Tensor& input,
                                      at::TensorList factors,
                                      const std::optional<at::Tensor>& bias = std::nullopt);
+
+// beta * self + alpha * kron_linear(tokens, factors).
+GEMS_API at::Tensor addkron_linear(const at::Tensor& self, const at::Tensor& tokens,
+                                   at::TensorList factors, const at::Scalar& beta = 1,
+                                   const at::Scalar& alpha = 1);
+GEMS_API at::Tensor& addkron_linear_out(at::Tensor& out, const at::Tensor& self,
+                                        const at::Tensor& tokens, at::TensorList factors,
+                                        const at::Scalar& beta = 1, const at::Scalar& alpha = 1);
+GEMS_API at::Tensor& addkron_linear_(at::Tensor& self, const at::Tensor& tokens,
+                                     at::TensorList factors, const at::Scalar& beta = 1,
+                                     const at::Scalar& alpha = 1);
 
 // The outer product of two vectors, as torch.outer.
 GEMS_API at::Tensor outer(const at::Tensor& self, const at::Tensor& vec2);

@@ -1,197 +1,253 @@
 #include "ops/kron_linear/chain.h"
 
-#include <c10/util/accumulate.h>
-
-#include <numeric>
-
-#include "dispatch/autocast.h"
+#include "dispatch/autograd.h"
 #include "gems/gems.h"
+#include "ops/kron/gradients.h"
+#include "ops/kron_linear/fused.h"
+#include "ops/kron_linear/multiply.h"
+#include "ops/matmul/bmm.h"
 #include "ops/matmul/gradient.h"
+#include "ops/pack.h"
 
 namespace gems::ops::kron_linear {
 namespace {
 
 using at::Tensor;
-using c10::SymInt;
-using dispatch::is_single;
+using dispatch::only_if;
+using dispatch::Tensors;
+using dispatch::Wanted;
+using Transposes = Route::Transposes;
 
-bool is_empty(const Tensor& tensor) { return TORCH_GUARD_OR_FALSE(tensor.sym_numel().sym_eq(0)); }
-
-// One factor's turn, at which the tokens are `outer` matrices of its width by `inner`.
-struct Step {
-  size_t factor;
-  SymInt outer, inner;
-
-  // The factor is on the right of one tall matrix, rather than on the left of many.
-  bool is_tall() const { return is_single(inner); }
-
-  Tensor matrices(const Tensor& tokens, const SymInt& width) const {
-    return is_tall() ? tokens.reshape_symint({1, outer, width})
-                     : tokens.reshape_symint({outer, width, inner});
-  }
-};
-
-// Applying the factors in rising order of this takes the fewest multiplications, so those that
-// shrink the tokens go first.
-double growth(const SymInt& height, const SymInt& width) {
-  const auto rows = height.maybe_as_int(), columns = width.maybe_as_int();
-  return rows && columns ? 1.0 / std::max<int64_t>(*columns, 1) - 1.0 / std::max<int64_t>(*rows, 1)
-                         : 0;
+// The matrices that a step multiplies.
+Tensor matrices(const Tensor& tokens, const Step& step) {
+  const Tensor all = tokens.reshape(step.input_sizes());
+  return step.reads_by_columns ? all.mT() : all;
 }
 
-c10::SmallVector<Step, 4> schedule(const Tensor& input, at::TensorList factors) {
-  c10::SymDimVector rows, columns;
-  for (const Tensor& factor : factors) {
-    rows.push_back(factor.sym_size(0));
-    columns.push_back(factor.sym_size(1));
-  }
-  c10::SymDimVector sizes{c10::multiply_integers(input.sym_sizes().slice(0, input.dim() - 1))};
-  sizes.append(columns);
-  c10::SmallVector<Step, 4> steps;
-  for (const size_t k : chain_order(rows, columns)) {
-    const c10::SymIntArrayRef all = sizes;
-    steps.push_back(
-        {k, c10::multiply_integers(all.slice(0, k + 1)), c10::multiply_integers(all.slice(k + 2))});
-    sizes[k + 1] = rows[k];
-  }
-  return steps;
-}
-
-Tensor apply(const Step& step, const Tensor& factor, const Tensor& tokens, Tensor bias = {},
-             const Tensor& out = {}) {
-  const SymInt rows = factor.sym_size(0), columns = factor.sym_size(1);
-  Tensor left = step.matrices(tokens, columns), right;
-  if (step.is_tall()) {
-    right = factor.t().unsqueeze(0);
-  } else {
-    right = std::exchange(left, factor.expand_symint({step.outer, rows, columns}));
-    if (bias.defined() && !is_single(bias.sym_numel())) {
-      bias = bias.reshape_symint({rows, step.inner});
+class Chain {
+ public:
+  Chain(const std::optional<Target>& target, const Layer& layer, const Route& route)
+      : target_(target), layer_(layer), route_(route), built_(layer.factors) {
+    for (const Block& block : route.blocks) {
+      for (size_t k = block.first + 1; k < block.end; ++k) {
+        built_[k] = gems::bkron(built_[k - 1], layer.factors[k]);
+      }
     }
   }
-  if (!out.defined()) {
-    return bias.defined() ? gems::baddbmm(bias, left, right) : gems::bmm(left, right);
-  }
-  Tensor place = step.matrices(out, rows);
-  return bias.defined() ? gems::baddbmm_out(place, bias, left, right)
-                        : gems::bmm_out(place, left, right);
-}
 
-// The last two factors are a layer of their own, on shorter tokens, which is one kernel where that
-// is priced lower.
-bool are_fusable(const Step& step, const Step& next, at::TensorList factors) {
-  return std::min(step.factor, next.factor) == factors.size() - 2;
-}
-
-// The sum over `outer` and `inner` of the step's gradient times what the step was given.
-Tensor factor_gradient(const Step& step, c10::SymIntArrayRef sizes, const Tensor& grad,
-                       const Tensor& tokens) {
-  const Tensor left = step.matrices(grad, sizes[0]), right = step.matrices(tokens, sizes[1]).conj();
-  if (step.is_tall()) {
-    return gems::bmm(left.mT(), right).squeeze(0);
+  // `out` and the sum are only for a target.
+  Tensor forward(const Tensor& out, const Sum& sum) const {
+    Tensor tokens = first_tokens();
+    for (const Step& step : c10::ArrayRef<Step>(route_.steps).slice(0, route_.steps.size() - 1)) {
+      tokens = apply(step, tokens);
+    }
+    const Step& last = route_.steps.back();
+    const Tensor own = out.defined() && route_.transposes != Transposes::kResult
+                           ? out.view(last.result_sizes())
+                           : Tensor();
+    Tensor bias;
+    if (route_.bias_strides) {
+      // ATen refuses two views of one memory that differ, even in the stride of a size of 1.
+      const bool is_out = sum.addend.const_data_ptr() == out.const_data_ptr();
+      bias = is_out ? own : sum.addend.as_strided(own.sizes(), *route_.bias_strides);
+    }
+    tokens = apply(last, tokens, /*adjoint=*/false, own, {bias, sum.beta, sum.alpha});
+    if (route_.transposes == Transposes::kResult) {
+      tokens = transposed(tokens, -1, layer_.tokens, out);
+    }
+    return sum.addend.defined() && !bias.defined() ? out.add_(sum.addend, sum.beta) : tokens;
   }
-  // A product sums over one of the two, and leaves a copy of the factor for each of the other.
-  // Summing over `outer` reads an element to a sector, so it is only for copies that would be many
-  // times the size of the tokens.
-  constexpr int64_t kMostGrowth = 6;
-  const auto dwarfs_inner = [&](const SymInt& size) {
-    return TORCH_GUARD_OR_FALSE(size.sym_gt(step.inner * kMostGrowth));
-  };
-  const bool over_outer =
-      dwarfs_inner(step.outer) && dwarfs_inner(sizes[0]) && dwarfs_inner(sizes[1]);
-  const Tensor copies = over_outer ? gems::bmm(left.permute({2, 1, 0}), right.permute({2, 0, 1}))
-                                   : gems::bmm(left, right.mT());
-  return matmul::bias_gradient(copies, sizes, 1).to(grad.scalar_type());
-}
+
+  Tensors backward(const Tensor& grad, const Wanted& wanted) const {
+    const auto& steps = route_.steps;
+    const auto needs = needs_of(route_, wanted);
+    const bool defers = mixer_gives_result(route_, needs);
+    // What each step was given is computed again, as far as a gradient reads it.
+    Tensors given(steps.size() + 1), found(wanted.size());
+    if (needs[0].factor_gradient || needs[0].result) {
+      given[0] = first_tokens();
+    }
+    for (size_t i = 0; needs[i].result && !defers; ++i) {
+      given[i + 1] = apply(steps[i], given[i]);
+    }
+    Tensor flowing =
+        route_.transposes == Transposes::kResult ? transposed(grad, layer_.tokens, -1) : grad;
+    for (size_t i = steps.size(); i-- > 0;) {
+      const Step& step = steps[i];
+      if (step.is_pair && needs[i].factor_gradient) {
+        flowing = pair_backward(step, flowing, given[i], needs[i], wanted, found);
+      } else if (step.is_mixed) {
+        const bool may_overwrite = i + 1 < steps.size();
+        std::tie(flowing, given[i + 1]) =
+            mixer_backward(step, flowing, given[i], needs[i], may_overwrite, defers, found);
+      } else {
+        if (needs[i].factor_gradient && !(defers && i == 1)) {
+          gradient_of(step.block, found) = factor_gradient(step, flowing, given[i]);
+        }
+        given[i].reset();  // before the next is allocated
+        flowing = needs[i].input_gradient ? apply(step, flowing, /*adjoint=*/true) : Tensor();
+      }
+      given[i].reset();
+    }
+    if (defers) {
+      gradient_of(steps[1].block, found) = factor_gradient(steps[1], grad, given[1]);
+      given[1].reset();
+    }
+    const bool turns = wanted[0] && route_.transposes == Transposes::kInput;
+    found[0] = turns ? transposed(flowing, -1, layer_.tokens) : flowing;
+    for (const Block& block : route_.blocks) {
+      split_gradient(block, wanted, found);
+    }
+    return found;
+  }
+
+ private:
+  const Tensor& weight(size_t block) const { return built_[route_.blocks[block].end - 1]; }
+
+  // A block's gradient is kept in its last factor's place, until it is split.
+  Tensor& gradient_of(size_t block, Tensors& found) const {
+    return found[route_.blocks[block].end];
+  }
+
+  Tensor allocate(c10::IntArrayRef sizes) const {
+    return dispatch::allocate(c10::fromIntArrayRefSlow(sizes), layer_.input.scalar_type(),
+                              target_->device);
+  }
+
+  // For a launch that writes `out`, or else a temporary.
+  Target target_for(const Tensor& out) const {
+    return out.defined() ? *target_ : target_->for_a_new_result();
+  }
+
+  Tensor first_tokens() const {
+    return route_.transposes == Transposes::kInput ? transposed(layer_.input, layer_.tokens, -1)
+                                                   : layer_.input;
+  }
+
+  // Of each batch's matrix. One of its sides is -1.
+  Tensor transposed(const Tensor& tokens, Index rows, Index columns, const Tensor& out = {}) const {
+    const Tensor source = tokens.reshape({layer_.batches, rows, columns}).mT();
+    if (!target_) {
+      return source.contiguous();
+    }
+    const Tensor result = out.defined() ? out.view(source.sizes()) : allocate(source.sizes());
+    pack(target_for(out), View::of(result), View::of(source));
+    return result;
+  }
+
+  Tensor product(const Tensor& a, const Tensor& b, const Tensor& out = {},
+                 const Sum& sum = {}) const {
+    if (!target_) {
+      return gems::bmm(a, b);
+    }
+    const Tensor result = out.defined() ? out : allocate({a.size(0), a.size(1), b.size(2)});
+    matmul::multiply_add(target_for(out).for_a_step(), result, sum.addend, a, b,
+                         sum.addend.defined() ? sum.beta : 0, sum.alpha);
+    return result;
+  }
+
+  // `out` and the addend are as the step stores its results.
+  Tensor apply(const Step& forward, const Tensor& tokens, bool adjoint = false,
+               const Tensor& out = {}, const Sum& sum = {}) const {
+    const Step step = adjoint ? forward.adjoint() : forward;
+    const auto oriented = [&](size_t block) {
+      return adjoint ? weight(block).mH() : weight(block);
+    };
+    if (step.is_pair) {
+      const Tensor result = out.defined() ? out : allocate(step.result_sizes());
+      multiply(target_for(out), result, tokens.reshape(step.input_sizes()),
+               {oriented(step.block), oriented(step.block + 1)}, sum);
+      return result;
+    }
+    Tensor factor = oriented(step.block);
+    if (step.is_batched && step.count > layer_.batches) {
+      factor = factor.repeat_interleave(step.count / layer_.batches, 0);
+    }
+    factor = factor.expand({step.count, step.rows, step.columns});
+    const Tensor given = matrices(tokens, step);
+    return step.writes_by_columns ? product(given.mT(), factor.mT(), out, sum)
+                                  : product(factor, given, out, sum);
+  }
+
+  // The sum over the step's matrices of their gradients times what it was given.
+  Tensor factor_gradient(const Step& step, const Tensor& grad, const Tensor& tokens) const {
+    const Tensor terms = product(matrices(grad, step.adjoint()), matrices(tokens, step).mH());
+    const Index own = step.is_batched ? layer_.batches : 1;
+    const Tensor sums = step.count == own ? terms
+                                          : matmul::bias_gradient(
+                                                terms.reshape({own, -1, step.rows * step.columns}),
+                                                {own, 1, step.rows * step.columns}, 1);
+    return sums.to(terms.scalar_type()).reshape(weight(step.block).sizes());
+  }
+
+  // Each returns the gradient of what the step was given, if that is needed.
+  Tensor pair_backward(const Step& step, const Tensor& grad, const Tensor& tokens, Needs needs,
+                       const Wanted& wanted, Tensors& found) const {
+    Wanted own{needs.input_gradient};
+    for (const Block& block : c10::ArrayRef<Block>(route_.blocks).slice(step.block)) {
+      own.push_back(is_wanted(wanted, block.first, block.end));
+    }
+    const Tensors results = differentiate(target_, grad.reshape(step.result_sizes()),
+                                          tokens.reshape(step.input_sizes()),
+                                          {weight(step.block), weight(step.block + 1)}, own);
+    gradient_of(step.block, found) = results[1];
+    gradient_of(step.block + 1, found) = results[2];
+    return results[0];
+  }
+
+  // This one also returns the step's result, `with_result`.
+  std::pair<Tensor, Tensor> mixer_backward(const Step& step, const Tensor& grad,
+                                           const Tensor& tokens, Needs needs, bool may_overwrite,
+                                           bool with_result, Tensors& found) const {
+    const Index in = step.columns * step.inner, out = step.rows * step.inner;
+    const Tensor x_grad = !needs.input_gradient        ? Tensor()
+                          : may_overwrite && in == out ? grad
+                                                       : allocate({step.count, in});
+    const Tensor result = with_result ? allocate({step.count, out}) : Tensor();
+    const Tensor& a_grad = gradient_of(step.block, found) = allocate(weight(step.block).sizes());
+    using runtime::pointer_to;
+    run_mixer(target_->for_a_new_result(),
+              mixer_problem(step, Factor::of(View::of(weight(step.block))), layer_.batches,
+                            pointer_to(tokens), pointer_to(grad)),
+              {pointer_to(a_grad), {pointer_to(x_grad), in}, {pointer_to(result), out}},
+              *route_.mixer);
+    return {x_grad, result};
+  }
+
+  // From a block's gradient to its factors', last to first.
+  void split_gradient(const Block& block, const Wanted& wanted, Tensors& found) const {
+    for (size_t k = block.end - 1; k > block.first && found[1 + k].defined(); --k) {
+      const Tensor &left = built_[k - 1], &right = layer_.factors[k], grad = found[1 + k];
+      const Tensor a = only_if(wanted[1 + k], left);
+      const Tensor b = only_if(is_wanted(wanted, block.first, k), right);
+      const Tensors both =
+          grad.dim() == 2 ? kron::gradients(grad, a, b, left.sym_sizes(), right.sym_sizes())
+                          : kron::batch_gradients(grad, a, b, left.sym_sizes(), right.sym_sizes());
+      found[k] = both[0];
+      found[1 + k] = both[1];
+    }
+  }
+
+  const std::optional<Target> target_;
+  const Layer& layer_;
+  const Route& route_;
+  c10::SmallVector<Tensor, 4> built_;  // for each factor: its block's product as far as itself
+};
 
 }  // namespace
 
-Tensor chain(const Tensor& input, at::TensorList factors, const std::optional<Tensor>& bias,
-             const Tensor& out) {
-  c10::SymDimVector sizes(input.sym_sizes());
-  sizes.back() = 1;
-  for (const Tensor& factor : factors) {
-    sizes.back() *= factor.sym_size(0);
-  }
-  // A weight of no columns gives zeros, which another factor's NaN must not meet.
-  if (const auto* empty = std::ranges::find_if(factors, is_empty);
-      empty != factors.end() && factors.size() > 1) {
-    return chain(input, empty->reshape_symint({sizes.back(), input.sym_size(-1)}), bias, out);
-  }
-  const auto steps = schedule(input, factors);
-  const Tensor addend = bias.value_or(Tensor());
-  const bool takes_bias = steps.back().factor == 0;
-  Tensor tokens = input;
-  for (size_t i = 0; i + 1 < steps.size(); ++i) {
-    if (out.defined() && i + 2 < steps.size() && are_fusable(steps[i], steps[i + 1], factors)) {
-      const at::TensorList pair = factors.slice(factors.size() - 2);
-      tokens = gems::kron_linear(tokens.reshape({-1, pair[0].size(1) * pair[1].size(1)}), pair);
-      ++i;
-    } else {
-      tokens = apply(steps[i], factors[steps[i].factor], tokens);
-    }
-  }
-  tokens = apply(steps.back(), factors[steps.back().factor], tokens, takes_bias ? addend : Tensor(),
-                 out);
-  const bool adds = addend.defined() && !takes_bias;
-  if (out.defined()) {
-    return adds ? out.add_(addend) : out;
-  }
-  tokens = tokens.reshape_symint(sizes);
-  return adds ? tokens.add(addend.to(tokens.scalar_type())) : tokens;
+void chain_into(const Target& target, const Tensor& out, const Layer& layer, const Route& route,
+                const Sum& sum) {
+  Chain(target, layer, route).forward(out, sum);
 }
 
-dispatch::Tensors chain_gradients(const Tensor& grad, const Tensor& input, at::TensorList factors,
-                                  c10::IntArrayRef wanted) {
-  dispatch::Tensors results;
-  if (is_empty(grad) || is_empty(input)) {
-    for (const int64_t operand : wanted) {
-      results.push_back(
-          grad.new_zeros_symint((operand ? factors[operand - 1] : input).sym_sizes()));
-    }
-    return results;
-  }
-  const dispatch::KeepDtype despite_autocast(grad);
-  const auto steps = schedule(input, factors);
-  const auto is_wanted = [&](size_t operand) {
-    return std::ranges::find(wanted, static_cast<int64_t>(operand)) != wanted.end();
-  };
-  const auto has_wanted_factor = [&](const Step& step) { return is_wanted(1 + step.factor); };
-
-  // What each step was given is computed again, as far as a gradient reads it.
-  dispatch::Tensors given(steps.size());
-  given[0] = input;
-  for (size_t i = 1; std::any_of(steps.begin() + i, steps.end(), has_wanted_factor); ++i) {
-    given[i] = apply(steps[i - 1], factors[steps[i - 1].factor], given[i - 1]);
-  }
-  dispatch::Tensors found(1 + factors.size());
-  Tensor flowing = grad;
-  for (size_t i = steps.size(); i-- > 0;) {
-    const Tensor& factor = factors[steps[i].factor];
-    if (has_wanted_factor(steps[i])) {
-      found[1 + steps[i].factor] = factor_gradient(steps[i], factor.sym_sizes(), flowing, given[i]);
-    }
-    given[i].reset();
-    if (is_wanted(0) || std::any_of(steps.begin(), steps.begin() + i, has_wanted_factor)) {
-      flowing = apply(steps[i], factor.mH(), flowing);
-    }
-  }
-  for (const int64_t operand : wanted) {
-    results.push_back(operand ? found[operand] : flowing.reshape_symint(input.sym_sizes()));
-  }
-  return results;
+Tensor chain_on_aten(const Layer& layer, const Route& route) {
+  return Chain(std::nullopt, layer, route).forward({}, {});
 }
 
-std::vector<int64_t> chain_order(c10::SymIntArrayRef rows, c10::SymIntArrayRef columns) {
-  TORCH_CHECK(rows.size() == columns.size(), "gems::_kron_linear_order: got ", rows.size(),
-              " heights and ", columns.size(), " widths");
-  std::vector<int64_t> order(rows.size());
-  std::iota(order.begin(), order.end(), 0);
-  // On a tie factor 0 goes last, because only its product can add the bias.
-  std::ranges::sort(order, [&](int64_t x, int64_t y) {
-    return std::pair(growth(rows[x], columns[x]), y) < std::pair(growth(rows[y], columns[y]), x);
-  });
-  return order;
+Tensors chain_gradients(const std::optional<Target>& target, const Tensor& grad, const Layer& layer,
+                        const Route& route, const Wanted& wanted) {
+  return Chain(target, layer, route).backward(grad, wanted);
 }
 
 }  // namespace gems::ops::kron_linear

@@ -1,22 +1,23 @@
-// kron_linear as one batched product for each factor, on any device and under any transform.
-//
-// With a token seen as a tensor that has a dimension for each factor, a factor acts along its own
-// dimension and leaves it in its place. So nothing is transposed between the steps.
+// Takes kron_linear along a route. With no target it works on any device, and under the older vmap.
 #pragma once
 
-#include "dispatch/autograd.h"
+#include "ops/kron_linear/layer.h"
+#include "ops/kron_linear/route.h"
+#include "runtime/target.h"
 
 namespace gems::ops::kron_linear {
 
-// The arguments have been checked. The result goes to `out` if that is defined, and contiguous.
-at::Tensor chain(const at::Tensor& input, at::TensorList factors,
-                 const std::optional<at::Tensor>& bias, const at::Tensor& out = {});
+// `out` is contiguous, and not empty.
+void chain_into(const runtime::Target& target, const at::Tensor& out, const Layer& layer,
+                const Route& route, const Sum& sum);
 
-// The gradients of the operands in `wanted`, in its order: 0 is the input, and then the factors.
-dispatch::Tensors chain_gradients(const at::Tensor& grad, const at::Tensor& input,
-                                  at::TensorList factors, c10::IntArrayRef wanted);
+// The results in order, in any shape.
+at::Tensor chain_on_aten(const Layer& layer, const Route& route);
 
-// The numbers of factors of these shapes, in the order that they are applied.
-std::vector<int64_t> chain_order(c10::SymIntArrayRef rows, c10::SymIntArrayRef columns);
+// The gradients of the layer's own operands, the input and then the factors, or undefined where
+// they are not wanted. Nothing is empty.
+dispatch::Tensors chain_gradients(const std::optional<runtime::Target>& target,
+                                  const at::Tensor& grad, const Layer& layer, const Route& route,
+                                  const dispatch::Wanted& wanted);
 
 }  // namespace gems::ops::kron_linear

@@ -1,18 +1,19 @@
-// The price of the chain for two factors, as the sum of its products' prices.
+// The candidates that take kron_linear along a route, priced as the sum of chain.cpp's launches.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
-#include "runtime/candidate.h"
+#include "ops/kron_linear/route.h"
+#include "runtime/choice.h"
 
 namespace gems::ops::kron_linear {
 
-// Nothing is empty. The tokens count as dense, whatever their strides.
-void price_chain(const runtime::Target& target, runtime::Candidate& candidate, int64_t tokens,
-                 at::TensorList factors);
+using OfferRoute = c10::function_ref<void(const runtime::Candidate&, const Route&)>;
 
-// For the input's gradient if `wanted[0]`, and the factors' by the other two.
-void price_chain_gradients(const runtime::Target& target, runtime::Candidate& candidate,
-                           int64_t tokens, at::TensorList factors, std::array<bool, 3> wanted);
+// Nothing is empty. The tokens count as dense, whatever their strides. Routes that cannot beat what
+// `ranking` has are left out.
+void offer_chains(const runtime::Ranking& ranking, const Problem& problem, OfferRoute offer);
+
+// `wanted` is for the input, and then the factors.
+void offer_chain_gradients(const runtime::Ranking& ranking, const Problem& problem,
+                           const dispatch::Wanted& wanted, OfferRoute offer);
 
 }  // namespace gems::ops::kron_linear

@@ -1,22 +1,35 @@
-// What kron_linear and its backward operator offer to each other.
+// What kron_linear, addkron_linear and their backward operator offer to one another.
 //
-// The result is linear in each of its operands: number 0, the input, and then the factors.
+// The product is linear in each of its operands: number 0, the input, and then the factors.
 #pragma once
 
-#include "dispatch/autograd.h"
 #include "dispatch/result.h"
-#include "runtime/target.h"
+#include "dispatch/scaled_sum.h"
 
 namespace gems::ops::kron_linear {
 
-dispatch::Result check(const char* op, const at::Tensor& input, at::TensorList factors,
-                       const std::optional<at::Tensor>& bias);
+// The checks on the product's operands: on their shapes alone, or all of them.
+c10::SymDimVector result_sizes(const char* op, const at::Tensor& input, at::TensorList factors);
+dispatch::Result check(const char* op, const at::Tensor& input, at::TensorList factors);
 
-// `out` is not empty.
-void compute(const runtime::Target& target, const at::Tensor& out, const at::Tensor& input,
-             at::TensorList factors, const std::optional<at::Tensor>& bias);
+// Throws unless a tensor in that role, such as "factor", may have its dtype beside the input's.
+void check_dtype(const char* op, const at::Tensor& input, const at::Tensor& other,
+                 const char* role);
 
-// The sum of kron_linear with each operand in turn replaced by its change, where that is defined.
+// beta * self + alpha * kron_linear(input, factors), where `self` may be undefined.
+struct Terms {
+  using Second = at::TensorList;
+
+  const at::Tensor &self, &input;
+  at::TensorList factors;
+  const c10::Scalar &beta, &alpha;
+
+  auto tensors() const { return dispatch::tensors_among(self, input, factors); }
+};
+
+extern const dispatch::DerivativesOf<Terms> kDerivatives;
+
+// The sum of the product with each operand in turn replaced by its change, where that is defined.
 at::Tensor differential(at::TensorList operands, at::TensorList changes);
 
 // gems::_kron_linear_backward: each operand's gradient, or undefined where it is not wanted.
@@ -35,7 +48,5 @@ inline dispatch::Tensors each(at::TensorList tensors, at::Tensor (*function)(con
   std::ranges::transform(tensors, std::back_inserter(results), function);
   return results;
 }
-
-inline at::Tensor adjoint(const at::Tensor& matrix) { return matrix.mH(); }
 
 }  // namespace gems::ops::kron_linear

@@ -3,9 +3,8 @@
 // Each result is linear in the incoming gradient and in the conjugate of every other operand. So
 // its derivatives are kron_linear and this same operator, with one operand replaced.
 #include "dispatch/operator.h"
-#include "ops/kron_linear/chain.h"
 #include "ops/kron_linear/kron_linear.h"
-#include "ops/kron_linear/plan_fused.h"
+#include "ops/kron_linear/multiply.h"
 
 namespace gems::ops::kron_linear {
 namespace {
@@ -19,32 +18,20 @@ using dispatch::Tensors;
 using dispatch::Wanted;
 using Numbers = c10::IntArrayRef;  // of operands
 
-// Empty unless the fused kernel takes the factors' gradients.
-Tensors on_chip(const runtime::Target& target, const Tensor& grad, const Tensor& input,
-                TensorList factors, Numbers wanted) {
-  const auto like = [](const Tensor& x) {
-    return dispatch::allocate(x.sym_sizes(), x.scalar_type(), x.device());
-  };
-  if (factors.size() != 2 || grad.numel() == 0) {
-    return {};
+Wanted marked(Numbers numbers, size_t operands) {
+  Wanted wanted(operands);
+  for (const int64_t operand : numbers) {
+    wanted[operand] = true;
   }
-  Tensors found(3);
-  for (const int64_t operand : wanted.slice(wanted[0] == 0)) {
-    found[operand] = like(factors[operand - 1]);
-  }
-  if (!fused_gradients(target, grad, input, factors, TensorList(found).slice(1), wanted[0] == 0)) {
-    return {};
-  }
-  if (wanted[0] == 0) {
-    found[0] = like(input);
-    compute(target, found[0], grad, each(factors, adjoint), std::nullopt);
-  }
+  return wanted;
+}
+
+Tensors those_wanted(const std::optional<runtime::Target>& target, const Tensor& grad,
+                     const Tensor& input, TensorList factors, Numbers wanted) {
+  Tensors found = differentiate(target, grad, input, factors, marked(wanted, 1 + factors.size()));
   std::erase_if(found, [](const Tensor& x) { return !x.defined(); });
   return found;
 }
-
-// The gradient of a sum is one value, which the fast variants cannot read.
-Tensor stored(const Tensor& grad) { return grad.stride(-1) == 0 ? grad.contiguous() : grad; }
 
 // Adds the gradients that are `wanted`, but for operand `changed`'s, with `change` in its place.
 void add_gradients(Tensors& sums, const Tensor& grad, Tensors operands, size_t changed,
@@ -77,7 +64,7 @@ struct KronLinearBackward {
 
   static dispatch::Results check(const Tensor& grad, const Tensor& input, TensorList factors,
                                  Numbers wanted) {
-    const auto [sizes, dtype] = kron_linear::check(name, input, factors, std::nullopt);
+    const auto [sizes, dtype] = kron_linear::check(name, input, factors);
     TORCH_CHECK(grad.sym_sizes() == c10::SymIntArrayRef(sizes) && grad.scalar_type() == dtype, name,
                 ": expected a ", dtype, " gradient of shape ", shape_of(sizes), ", got a ",
                 grad.scalar_type(), " one of shape ", shape_of(grad));
@@ -88,7 +75,7 @@ struct KronLinearBackward {
     dispatch::Results results;
     for (const int64_t operand : wanted) {
       const Tensor& like = operand ? factors[operand - 1] : input;
-      results.push_back({c10::SymDimVector(like.sym_sizes()), dtype});
+      results.push_back({c10::SymDimVector(like.sym_sizes()), like.scalar_type()});
     }
     return results;
   }
@@ -96,17 +83,18 @@ struct KronLinearBackward {
   static Tensors compute(const runtime::Target& target, const dispatch::Results&,
                          const Tensor& grad, const Tensor& input, TensorList factors,
                          Numbers wanted) {
-    const dispatch::WithoutAutocast without_autocast;
-    const at::AutoDispatchBelowADInplaceOrView below;
-    const Tensor dense = stored(grad);
-    const Tensors found = on_chip(target, dense, input, factors, wanted);
-    return found.empty() ? chain_gradients(dense, input, factors, wanted) : found;
+    return those_wanted(target, grad, input, factors, wanted);
   }
 
   static Tensors on_aten(const Tensor& grad, const Tensor& input, TensorList factors,
                          Numbers wanted) {
     const at::AutoDispatchBelowADInplaceOrView below;
-    return chain_gradients(stored(grad), input, factors, wanted);
+    return composed(grad, input, factors, wanted);
+  }
+
+  static Tensors composed(const Tensor& grad, const Tensor& input, TensorList factors,
+                          Numbers wanted) {
+    return those_wanted(std::nullopt, grad, input, factors, wanted);
   }
 
   static Tensors autograd(c10::DispatchKeySet keys, const Tensor& grad, const Tensor& input,
@@ -120,10 +108,7 @@ struct KronLinearBackward {
     }
     if (std::ranges::any_of(each(all, dispatch::tangent), &Tensor::defined)) {
       const Tensors primals = each(operands, dispatch::primal);
-      Wanted wanted(operands.size());
-      for (const int64_t operand : numbers) {
-        wanted[operand] = true;
-      }
+      const Wanted wanted = marked(numbers, operands.size());
       Tensors tangents = gradients(dispatch::tangent(grad), primals, wanted);
       for (size_t i = 0; i < operands.size(); ++i) {
         add_gradients(tangents, dispatch::primal(grad), primals, i, dispatch::tangent(operands[i]),
@@ -166,9 +151,9 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
   Operator::register_kernels(library);
   library.impl(KronLinearBackward::name, c10::DispatchKey::Autograd,
                TORCH_FN(KronLinearBackward::autograd));
-  for (const auto key : {c10::DispatchKey::Batched, c10::DispatchKey::FuncTorchBatched}) {
-    library.impl(KronLinearBackward::name, key, TORCH_FN(chain_gradients));
-  }
+  // The older vmap, behind is_grads_batched, cannot loop over a list of tensors.
+  library.impl(KronLinearBackward::name, c10::DispatchKey::Batched,
+               TORCH_FN(KronLinearBackward::composed));
 }
 
 }  // namespace gems::ops::kron_linear

@@ -1,4 +1,6 @@
 // gems::bmm, gems::baddbmm and gems::baddbmm_: checks and registration.
+#include "ops/matmul/bmm.h"
+
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/baddbmm.h>
 #include <ATen/ops/baddbmm_cpu_dispatch.h>
@@ -64,24 +66,6 @@ const char* why_cublas(const runtime::Target& target, const Tensor& out, const T
   return why_aten(target, product_of(result, bias, a, b), Rival::kBmm);
 }
 
-// `bias` is undefined for bmm.
-void compute(const runtime::Target& target, Tensor out, const Tensor& bias, const Tensor& a,
-             const Tensor& b, const Scalar& beta, const Scalar& alpha) {
-  const bool has_bias = !is_zero(beta, out.scalar_type());
-  const Tensor addend = has_bias ? without_conjugate_bit(bias) : Tensor();
-  Product product = product_of(as_batch(out), addend, a, b);
-  product.alpha = a.size(2) > 0 ? coefficient(alpha, a.is_neg() != b.is_neg()) : runtime::Scalar{};
-  product.conjugate_a = a.is_conj();
-  product.conjugate_b = b.is_conj();
-  product.beta = has_bias ? coefficient(beta, addend.is_neg()) : runtime::Scalar{};
-  if (multiply(target, product, Rival::kBmm) ||
-      runtime::note_hand_over("cuBLAS: a product of float64 or complex matrices")) {
-    return;
-  }
-  has_bias ? at::baddbmm_out(out, addend, a, b, beta, alpha)
-           : at::baddbmm_out(out, out, a, b, 0, alpha);
-}
-
 struct Bmm {
   static constexpr const char* name = "gems::bmm";
   static constexpr bool casts_to_out = false;
@@ -92,7 +76,7 @@ struct Bmm {
 
   static void run(const runtime::Target& target, const Tensor& out, const Tensor& self,
                   const Tensor& mat2) {
-    compute(target, out, {}, self, mat2, 0, 1);
+    multiply_add(target, out, {}, self, mat2, 0, 1);
   }
 
   static Tensor on_aten(const Tensor& self, const Tensor& mat2) { return at::bmm(self, mat2); }
@@ -135,7 +119,7 @@ struct Baddbmm {
     return check_as(name, self, batch1, batch2, beta, alpha);
   }
 
-  static constexpr auto run = compute;
+  static constexpr auto run = multiply_add;
 
   static Tensor on_aten(const Tensor& self, const Tensor& batch1, const Tensor& batch2,
                         const Scalar& beta, const Scalar& alpha) {
@@ -168,6 +152,25 @@ struct InPlace : dispatch::ScaledSum<Baddbmm>::InPlace {
 };
 
 }  // namespace
+
+void multiply_add(const runtime::Target& target, Tensor out, const Tensor& bias, const Tensor& a,
+                  const Tensor& b, const Scalar& beta, const Scalar& alpha) {
+  const bool has_bias = !is_zero(beta, out.scalar_type());
+  const Tensor addend = has_bias ? without_conjugate_bit(bias) : Tensor();
+  Product product = product_of(as_batch(out), addend, a, b);
+  product.alpha = a.size(2) > 0 ? coefficient(alpha, a.is_neg() != b.is_neg()) : runtime::Scalar{};
+  product.conjugate_a = a.is_conj();
+  product.conjugate_b = b.is_conj();
+  product.beta = has_bias ? coefficient(beta, addend.is_neg()) : runtime::Scalar{};
+  if (multiply(target, product, Rival::kBmm) ||
+      runtime::note_hand_over(target.is_a_step
+                                  ? "cuBLAS: it is priced lower for this step"
+                                  : "cuBLAS: a product of float64 or complex matrices")) {
+    return;
+  }
+  has_bias ? at::baddbmm_out(out, addend, a, b, beta, alpha)
+           : at::baddbmm_out(out, out, a, b, 0, alpha);
+}
 
 TORCH_LIBRARY_FRAGMENT(gems, library) {
   library.def("bmm(Tensor self, Tensor mat2) -> Tensor", {at::Tag::pt2_compliant_tag});

@@ -114,7 +114,8 @@ void price_cublas(const Target& target, Candidate& candidate, Product product, R
   runtime::Work work = runtime::scheduled(target, tiling.totals(product), tiles * split.count,
                                           split.chunk, kOccupancy);
   Traffic(product).complete(target, work);
-  candidate.launch("cublas_" + name, work);
+  // A class's own rates err low, which would favour it over gems' kernels in a step.
+  candidate.launch("cublas_" + name + (target.is_a_step ? "_step" : ""), work);
 }
 
 double bytes_that_aten_copies(const Product& product) {

@@ -18,12 +18,24 @@ bool has_tiles(const Product& product) {
   return product.element_bytes() <= static_cast<Index>(sizeof(float));
 }
 
+// cuBLAS counts in 32 bits, and has no fast kernel for a vector that may be conjugate.
+bool cublas_suits_step(const Product& p) {
+  Index most = std::max({p.batches, p.rows, p.columns, p.size_k});
+  for (const Batch& tensor : {p.out, p.a, p.b}) {
+    most = std::max({most, tensor.row_stride, tensor.column_stride});
+  }
+  return most < std::numeric_limits<int32_t>::max() &&
+         !(c10::isComplexType(p.dtype()) && std::min(p.rows, p.columns) == 1);
+}
+
 // gems has no tiles for fp64 and complex matrices, so even a call by name may go to cuBLAS.
 Target for_a_call_by_name(const Target& target, const Product& product) {
   constexpr Index kTinyProduct = 8 * 8 * 8;  // multiply-adds: these always run on gems' kernels
-  const bool is_ours = has_tiles(product) || product.rows == 1 || product.columns == 1 ||
-                       product.size_k <= kTinyProduct / product.rows / product.columns;
-  return is_ours ? target : target.beside_aten();
+  const bool has_a_vector = product.rows == 1 || product.columns == 1;
+  const bool is_tiny = product.size_k <= kTinyProduct / product.rows / product.columns;
+  const bool stays =
+      target.is_a_step ? !cublas_suits_step(product) : has_a_vector || has_tiles(product);
+  return stays || is_tiny ? target : target.beside_aten();
 }
 
 void offer_kernels(Choice& choice, Candidate start, Form form, const Product& product) {

@@ -36,13 +36,12 @@ def sparse(*shape: int, dtype: torch.dtype = torch.float32, device: str) -> Tens
     return torch.where(drawn.abs() == 1, drawn, 0)
 
 
-def one_a_row(
-    rows: int, columns: int, dtype: torch.dtype = torch.float32, *, device: str
-) -> Tensor:
+def one_a_row(*shape: int, dtype: torch.dtype = torch.float32, device: str) -> Tensor:
     """Each row has one entry of 1 or -1, and they are spread evenly over the columns."""
-    chosen = torch.randperm(max(rows, columns))[:rows] % columns
-    signs = 2 * torch.randint(2, (rows, 1)) - 1
-    return (signs * (chosen[:, None] == torch.arange(columns))).to(dtype).to(device)
+    *batch, rows, columns = shape
+    chosen = torch.rand(*batch, max(rows, columns)).argsort()[..., :rows, None] % columns
+    signs = 2 * torch.randint(2, chosen.shape) - 1
+    return (signs * (chosen == torch.arange(columns))).to(dtype).to(device)
 
 
 def indices(limit: int, *shape: int, dtype: torch.dtype = torch.int64, device: str) -> Tensor:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nested._internal.nested_tensor import NestedTensor
 
-from gems import _rules
-from gems._calls import Call, Calls, Operand, grown, values
-from gems._ops.kron import KronCalls
-from gems._rules import SUMMANDS, WHOLE, Placing, Shape, function
+from gems import _rules, _vmap
+from gems._calls import Call, Calls, Operand
+from gems._ops import _layers
+from gems._ops.bkron import BkronCalls
+from gems._rules import SUMMANDS, WHOLE, Placing, Shape, broadcast_placing, function
+from gems._vmap import Samples
 
 if TYPE_CHECKING:
     from gems._calls.source import Source
@@ -34,8 +37,10 @@ def kron_linear(
 ) -> Tensor:
     """`torch.nn.functional.linear` whose weight is the Kronecker product of the matrices `factors`.
 
-    That weight is never built, forward or backward. The last dimension of `input` is the product
-    of the factors' widths, and the result's is the product of their heights.
+    A large weight is never built, forward or backward. The last dimension of `input` is the product
+    of the factors' widths, and the result's is the product of their heights. Leading dimensions of
+    the factors broadcast with the input's, as in `torch.matmul`. Beside a float16 or bfloat16
+    input, the factors and the bias may be float32.
     """
     result: Tensor = (
         ops.kron_linear.default(input, list(factors), bias)
@@ -45,45 +50,140 @@ def kron_linear(
     return result
 
 
-def _of_mapped_tokens(
-    info: Any, dims: Sequence[Any], input: Tensor, *shared: Any
+def _of_jagged(input: Any, factors: Sequence[Tensor], bias: Tensor | None = None) -> Tensor:
+    """A jagged tensor's values are a dense tensor of tokens, through which autograd can follow."""
+    others = factors if bias is None else [*factors, bias]
+    is_jagged = input.layout == torch.jagged and input._ragged_idx < input.dim() - 1
+    if not is_jagged or any(x.is_nested or x.dim() > 2 for x in others):
+        raise NotImplementedError(
+            "gems::kron_linear: only the input may be nested, in the jagged layout, with a last "
+            "dimension of one size and with factors that are matrices"
+        )
+    values = ops.kron_linear(input.values(), factors, bias)
+    result: Tensor = torch.nested.nested_tensor_from_jagged(
+        values, input.offsets(), input.lengths(), input._ragged_idx
+    )
+    return result
+
+
+torch.library.impl("gems::kron_linear", "AutogradNestedTensor", _of_jagged)
+# Inference mode skips that key, and reaches the tensor's subclass.
+torch.library.register_torch_dispatch(
+    ops.kron_linear.default, NestedTensor, lambda cls, op, types, args, kwargs: _of_jagged(*args)
+)
+
+
+class MappedLayer:
+    """The operands of one call for all the samples, which are its outermost batch.
+
+    The factors whose numbers are in `each` are given to each sample, even where they are shared.
+    """
+
+    def __init__(
+        self, count: int, input: Samples, factors: Sequence[Samples], each: Sequence[int] = ()
+    ) -> None:
+        self._is_vector = input.rank == 1
+        self._rank = max(x.rank for x in (input, *factors))
+        tokens = Samples(
+            input.value.unsqueeze(-2) if self._is_vector else input.value, input.mapped
+        )
+        self.input = tokens.with_rank(self._rank).expanded(count)
+        self.factors = [
+            x.with_rank(self._rank).expanded(count) if x.mapped or i in each else x.value[0]
+            for i, x in enumerate(factors, 1)
+        ]
+
+    def beside_result(self, tensor: Samples) -> Samples:
+        """For one that broadcasts to the result."""
+        value = tensor.with_rank(self._rank - self._is_vector).value
+        return Samples(value.unsqueeze(-2) if self._is_vector else value, tensor.mapped)
+
+    def samples_of(self, result: Tensor) -> Tensor:
+        return result.squeeze(-2) if self._is_vector else result
+
+    def added_to(self, addend: Samples, op: Callable[..., Tensor], **scalars: complex) -> Tensor:
+        own = self.beside_result(addend).value
+        return self.samples_of(op(own, self.input, self.factors, **scalars))
+
+
+@_vmap.rule(ops.kron_linear.default)
+def _of_samples(
+    count: int, input: Samples, factors: Sequence[Samples], bias: Samples | None = None
 ) -> tuple[Tensor, int]:
-    """kron_linear's own vmap rule is in C++, and comes here where only the input is mapped."""
-    return ops.kron_linear(input.movedim(dims[0], 0), *shared), 0
+    layer = MappedLayer(count, input, factors)
+    if bias and bias.mapped:
+        return layer.added_to(bias, ops.addkron_linear), 0
+    shared = bias.value[0] if bias else None
+    return layer.samples_of(ops.kron_linear(layer.input, layer.factors, shared)), 0
 
 
-torch.library.register_vmap(ops._kron_linear_of_tokens.default, _of_mapped_tokens)
+@_vmap.rule(ops._kron_linear_backward.default)
+def _gradients_of_samples(
+    count: int, grad: Samples, input: Samples, factors: Sequence[Samples], wanted: Sequence[int]
+) -> tuple[list[Tensor], int]:
+    layer = MappedLayer(count, input, factors, wanted)
+    grads = layer.beside_result(grad).expanded(count)
+    results = ops._kron_linear_backward(grads, layer.input, layer.factors, wanted)
+    shapes = ((input, *factors)[i].value.shape[1:] for i in wanted)
+    return [x.reshape(count, *shape) for x, shape in zip(results, shapes, strict=True)], 0
 
 
-def _by_tokens(input_shards: Sequence[Placing], rank: int) -> list[Placing]:
-    """The input keeps the shards of its leading dimensions. The factors are whole."""
-    return [WHOLE if d == rank - 1 else d for d in input_shards]
+class ShardedLayer:
+    """This rank's part of the DTensor operands, and of a tensor that broadcasts to the result.
+
+    The input keeps its shards along the leading dimensions in which no factor varies. The factors
+    are whole. A list of tensors is more than a sharding rule can describe. `shape` is the result's.
+    """
+
+    def __init__(self, shape: Shape, input: Any, factors: Sequence[Any], other: Any) -> None:
+        from gems._dtensors import local, on_one_mesh, shards
+
+        self.mesh, (input, other, *factors) = on_one_mesh([input, other, *factors])
+        self._shape = shape
+
+        def stays(back: int) -> bool:
+            """Of a dimension, counted from the last."""
+            varies = any(x.ndim >= back > 2 and x.shape[-back] != 1 for x in factors)
+            return back > 1 and not varies
+
+        self.tokens = [
+            d if isinstance(d, int) and stays(input.ndim - d) else WHOLE for d in shards(input)
+        ]
+        added = len(self._shape) - input.ndim
+        self._placings = [d + added if isinstance(d, int) else d for d in self.tokens]
+        self.input = local(input, self.tokens)
+        self.factors = [local(x, [WHOLE] * self.mesh.ndim) for x in factors]
+        rank = len(self._shape)
+        self.beside_result = (
+            None
+            if other is None
+            else local(other, [broadcast_placing(other, rank, d) for d in self._placings])
+        )
+
+    def result(self, own: Tensor) -> Any:
+        from gems._dtensors import assemble
+
+        return assemble(own, self.mesh, self._placings, self._shape)
 
 
 @_rules.on_dtensors(ops.kron_linear)
-def _of_dtensors(op: Callable[..., Any], input: Any, factors: Any, bias: Any = None) -> Tensor:
-    """Its list of factors is more than a sharding rule can describe."""
-    from gems._dtensors import assemble, local, on_one_mesh, shards
-
-    mesh, (input, bias, *factors) = on_one_mesh([input, bias, *factors])
-    tokens, whole = _by_tokens(shards(input), input.ndim), [WHOLE] * mesh.ndim
-    result = op(local(input, tokens), [local(x, whole) for x in factors], local(bias, whole))
-    return assemble(result, mesh, tokens, (*input.shape[:-1], result.shape[-1]))
+def _of_dtensors(op: Callable[..., Any], input: Any, factors: Any, bias: Any = None) -> Any:
+    layer = ShardedLayer(_rules.on_meta(op, input, factors, bias).shape, input, factors, bias)
+    return layer.result(op(layer.input, layer.factors, layer.beside_result))
 
 
 @_rules.on_dtensors(ops._kron_linear_backward)
 def _gradients_of_dtensors(
     op: Callable[..., Any], grad: Any, input: Any, factors: Any, wanted: Sequence[int]
 ) -> list[Tensor]:
-    from gems._dtensors import assemble, local, on_one_mesh, shards
+    from gems._dtensors import assemble
 
-    mesh, (grad, input, *factors) = on_one_mesh([grad, input, *factors])
-    tokens, whole = _by_tokens(shards(input), input.ndim), [WHOLE] * mesh.ndim
-    local_factors = [local(x, whole) for x in factors]
-    results = op(local(grad, tokens), local(input, tokens), local_factors, wanted)
-    summands: list[Placing] = [WHOLE if x == WHOLE else SUMMANDS for x in tokens]
+    _rules.on_meta(op, grad, input, factors, wanted)
+    layer = ShardedLayer(grad.shape, input, factors, grad)
+    results = op(layer.beside_result, layer.input, layer.factors, wanted)
+    summands: list[Placing] = [WHOLE if x == WHOLE else SUMMANDS for x in layer.tokens]
     return [
-        assemble(x, mesh, summands if i else tokens, (input, *factors)[i].shape)
+        assemble(x, layer.mesh, summands if i else layer.tokens, (input, *factors)[i].shape)
         for i, x in zip(wanted, results, strict=True)
     ]
 
@@ -93,21 +193,23 @@ def _hint(size: Any) -> int:
     return int(size.node.hint or 1) if isinstance(size, torch.SymInt) else int(size)
 
 
-def _steps(input: Shape, factors: Sequence[Shape]) -> Iterator[tuple[int, int]]:
-    """The chain's steps in order, as a number among the operands and a count of FLOPs."""
-    heights, widths = ([*map(_hint, sizes)] for sizes in zip(*factors, strict=True))
+def _steps(result: Shape, input: Shape, factors: Sequence[Shape]) -> Iterator[tuple[int, int]]:
+    """A product for each factor in order, as a number among the operands and a count of FLOPs."""
+    heights, widths = ([_hint(x[side]) for x in factors] for side in (-2, -1))
     with torch._C._DisableTorchDispatch():
         order = ops._kron_linear_order(heights, widths)
-    elements = math.prod(input)
+    elements = math.prod(result[:-1]) * input[-1]
     for factor in order:
-        rows, columns = factors[factor]
+        rows, columns = factors[factor][-2:]
         yield 1 + factor, 2 * elements * rows
         elements = elements // max(columns, 1) * rows
 
 
 @_rules.flops(ops.kron_linear)
-def _flops(input: Shape, factors: Sequence[Shape], *bias: Any, **others: Any) -> int:
-    return sum(count for _, count in _steps(input, factors))
+def product_flops(
+    input: Shape, factors: Sequence[Shape], *bias: Any, out_shape: Shape, **others: Any
+) -> int:
+    return sum(count for _, count in _steps(out_shape, input, factors))
 
 
 @_rules.flops(ops._kron_linear_backward)
@@ -116,70 +218,16 @@ def _gradient_flops(
 ) -> int:
     """As for the chain of matrix products, leaving out what is computed again."""
     total, flows = 0, 0 in wanted
-    for number, count in _steps(input, factors):
+    for number, count in _steps(grad, input, factors):
         total += count * (flows + (number in wanted))
         flows |= number in wanted
     return total
 
 
-class _Room(NamedTuple):
-    """The largest factors that a tile holds."""
-
-    side: int  # of the first
-    rows: int  # of the second
-    columns: int
-
-
-def _room(variant: Variant) -> _Room:
-    tile = variant.constants
-    if variant.kernel == "kron_linear_backward":
-        return _Room(tile["ROWS"], tile["BLOCK"], tile["BLOCK"])
-    rows, columns = tile["BLOCK_OUT"] * tile["OUT_BLOCKS"], tile["BLOCK_IN"] * tile["IN_BLOCKS"]
-    return _Room(tile["ROWS"], rows, columns)
-
-
-def _draw_factors(source: Source, count: int) -> list[Shape]:
-    if count != 2:
-        most = 2 ** (2 + 12 // count)
-        return [(source.size(most), source.size(most)) for _ in range(count)]
-    side, rows, columns = _room(source.variant) if source.variant else (150, 400, 400)
-    if source.variant and source.chance(0.3):  # factors that fill the tile, for which it was built
-        return [(side >> source.random.randrange(3),) * 2, (rows, columns)]
-    return [(source.size(side), source.size(side)), (source.size(rows), source.size(columns))]
-
-
-def _layer(
-    lead: Shape, factors: Sequence[Shape], dtype: torch.dtype, by_columns: bool = False
-) -> list[Operand]:
-    """The result or its gradient, the input, and the factors.
-
-    Their exact values keep every sum small enough for bf16.
-    """
-    features = map(math.prod, zip(*factors, strict=True))
-    return [
-        *(Operand((*lead, count), dtype, exact=values.sparse) for count in features),
-        *(
-            Operand(x, dtype, by_columns, exact=values.one_a_row, scale=max(*x, 1) ** -0.5)
-            for x in factors
-        ),
-    ]
-
-
-def _edge_layers(variant: Variant, large: bool, more_rows: int) -> Iterator[list[Operand]]:
-    """Factors that fill the tile, then ones that end inside it and inside a group of tokens."""
-    side, rows, columns = _room(variant)
-    less = 5 if variant.constants["VECTOR"] == 1 else 8
-    yield _layer([2], [(side, side), (rows, columns)], variant.dtype)
-    ragged = [(11, 19), (rows + more_rows - less, columns - less)]
-    yield _layer([7], ragged, variant.dtype, by_columns=True)
-    if large:  # so many tokens that the pipeline wraps around
-        yield _layer([1501], [(side // 2, 3), (16, 8)], variant.dtype)
-
-
 class KronLinearCalls(Calls):
     name = "kron_linear"
-    kernels = ("kron_linear",)
-    backward_kernels = ("kron_linear_backward",)
+    kernels = ("kron_linear", "kron_linear_wide")
+    backward_kernels = ("kron_linear_backward", "mixer_backward")
     copies_gaps = True
 
     @staticmethod
@@ -188,16 +236,13 @@ class KronLinearCalls(Calls):
         if not input.numel() or not all(x.numel() for x in factors):
             # A sum of no terms is 0. Autograd would go on to multiply it by another factor's NaN.
             finite = (x.where(x.isfinite(), 0) for x in factors)
-            tokens = torch.nn.functional.linear(
-                input, functools.reduce(KronCalls.reference, finite)
-            )
+            tokens = input @ functools.reduce(BkronCalls.reference, finite).mT
         else:
-            tokens = input.unflatten(-1, [factor.shape[1] for factor in factors])
-            for dim, factor in enumerate(factors, input.dim() - 1):
-                tokens = torch.nn.functional.linear(tokens.movedim(dim, -1), factor).movedim(
-                    -1, dim
-                )
-            tokens = tokens.flatten(input.dim() - 1)
+            tokens = input.unsqueeze(0) if input.dim() == 1 else input
+            for factor in reversed(factors):  # each moves its dimension from the end to the start
+                right = factor.mT if factor.dim() == 2 else factor.mT.unsqueeze(-3)
+                tokens = (tokens.unflatten(-1, (-1, factor.shape[-1])) @ right).mT.flatten(-2)
+            tokens = tokens.squeeze(-2) if input.dim() == 1 else tokens
         return tokens if bias is None else tokens + bias.to(tokens.dtype)
 
     def forward(self, layer: Sequence[Operand], bias: Shape | None) -> Call:
@@ -212,19 +257,16 @@ class KronLinearCalls(Calls):
         )
 
     def example(self, grow: int) -> Call:
-        layer = _layer([7 + grow], grown(grow, (2, 3), (4, 5)), torch.float32)
+        layer = _layers.example(grow)
         return self.forward(layer, layer[0].shape[-1:])
 
     def draw(self, source: Source) -> Call:
-        rank = source.random.choice([0, 1, 1, 1, 2])
-        lead = [source.size(2 ** (12 // rank)) for _ in range(rank)]
-        count = 2 if source.variant else source.random.choice([1, 2, 2, 2, 2, 3, 4])
-        layer = _layer(lead, _draw_factors(source, count), source.dtype)
+        layer = _layers.draw(source)
         bias = source.broadcast(layer[0].shape[-1:]) if source.flag("BIAS", 0.5) else None
-        return self.forward(layer, bias)
+        return self.forward(layer, None if source.chance(0.3) else bias)
 
     def edges(self, variant: Variant, large: bool) -> Iterator[Call]:
-        for layer in _edge_layers(variant, large, more_rows=_room(variant).rows):
+        for layer in _layers.edges(variant, large):
             bias = layer[0].shape[-1:] if variant.constants["BIAS"] else None
             yield self.forward(layer, bias)._replace(programs_per_sm=1)
 
@@ -238,29 +280,35 @@ class KronLinearBackwardCalls(Calls):
     def reference(
         grad: Tensor, input: Tensor, factors: Sequence[Tensor], wanted: Sequence[int]
     ) -> tuple[Tensor, ...]:
-        """For two factors. It has no matrix product, which autocast would lower."""
-        a, b = (factor.conj() for factor in factors)
-        grads = grad.view(-1, len(a), len(b), 1)
-        tokens = input.conj().view(-1, 1, a.shape[1], b.shape[1])
-        through_b = (grads * b).sum(2, keepdim=True)
-        through_a = (tokens * a[..., None]).sum(2, keepdim=True)
+        """For two factors and a matrix of tokens or more."""
+        a, b = (factor.conj()[..., None, :, :] for factor in factors)
+        grads = grad.unflatten(-1, (a.shape[-2], b.shape[-2]))
+        tokens = input.conj().unflatten(-1, (a.shape[-1], b.shape[-1]))
+        through_b = _times(grads, b)
         gradients = (
-            (through_b * a[..., None]).sum(1).view(input.shape),
-            (through_b * tokens).sum((0, 3)),
-            (through_a * grads).sum((0, 1)),
+            _times(a.mT, through_b).flatten(-2),
+            _times(through_b, tokens.mT).sum(-3),
+            _times(grads.mT, _times(a, tokens)).sum(-3),
         )
-        return tuple(gradients[operand] for operand in wanted)
+        return tuple(gradients[i].sum_to_size((input, *factors)[i].shape) for i in wanted)
 
-    def of_factors(self, layer: Sequence[Operand]) -> Call:
-        return self.call(*layer, arrange=lambda grad, input, a, b: (grad, input, [a, b], [1, 2]))
+    def of(self, layer: Sequence[Operand], wanted: list[int]) -> Call:
+        return self.call(*layer, arrange=lambda grad, input, a, b: (grad, input, [a, b], wanted))
 
     def example(self, grow: int) -> Call:
-        layer = _layer([7 + grow], grown(grow, (2, 3), (4, 5)), torch.float32)
-        return self.call(*layer, arrange=lambda grad, input, a, b: (grad, input, [a, b], [0, 1, 2]))
+        return self.of(_layers.example(grow), [0, 1, 2])
 
     def draw(self, source: Source) -> Call:
-        return self.of_factors(_layer([source.size(2**12)], _draw_factors(source, 2), source.dtype))
+        while len(layer := _layers.draw(source)) != 4 or len(layer[1].shape) < 2:
+            pass
+        return self.of(layer, [0, 1, 2][source.chance(0.3) :])
 
     def edges(self, variant: Variant, large: bool) -> Iterator[Call]:
-        for layer in _edge_layers(variant, large, more_rows=0):
-            yield self.of_factors(layer)._replace(programs_per_sm=1)
+        wanted = [0, 1, 2] if variant.kernel == "mixer_backward" else [1, 2]
+        for layer in _layers.edges(variant, large):
+            yield self.of(layer, wanted)._replace(programs_per_sm=1)
+
+
+def _times(a: Tensor, b: Tensor) -> Tensor:
+    """A matrix product as a sum, which autocast leaves alone."""
+    return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)

@@ -24,8 +24,6 @@ FIRST_SEED = 10**6  # those below are left to the benchmark of cliffs
 
 
 def is_affordable(problem: Problem) -> bool:
-    if problem.op == "kron_linear" and len(problem.args[1]) != 2:
-        return False  # it makes no choice of its own
     if problem.op.endswith("bmm"):
         (result,), size_k = problem.results, problem.operands[-1].shape[1]
         if result.numel() * size_k > MOST_MULTIPLY_ADDS[result.itemsize]:

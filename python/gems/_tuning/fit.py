@@ -27,6 +27,7 @@ CHOICE_WEIGHT = 0.6  # of the regret, against the errors
 SLOWDOWN_WEIGHT = 24.0  # of what a routed call loses to PyTorch, against what it might gain
 ATEN_EXCESS_WEIGHT = 20.0  # of pricing PyTorch too high, against too low
 ITERATIONS = 1000
+STEPS = "step"  # ends the names of PyTorch's kernels within an operator, whose prices have no bias
 
 
 def microseconds(work: Tensor, rates: Tensor) -> Tensor:
@@ -41,7 +42,7 @@ def _groups(name: str) -> list[Hashable]:
         return [profiles.DEFAULT, f"gems_{variant.kernel}", variant.twins]
     if name.startswith("gems_"):
         return [profiles.DEFAULT, name]
-    return list(profiles.fallbacks(name))
+    return [*profiles.fallbacks(name), *[STEPS] * name.endswith(f"_{STEPS}")]
 
 
 class _Trials:
@@ -112,9 +113,9 @@ def fit(records: Sequence[Record], start: Rates, device: str) -> Rates:
     """`device` is where the problems are rehearsed, and where the fit runs."""
     trials = _Trials(records, device)
     kernels = {f"gems_{variant.kernel}" for variant in variants().values()}
-    wider = {x for name in trials.names if name not in variants() for x in _groups(name)}
+    wider = {x for name in trials.names if name not in variants() for x in profiles.fallbacks(name)}
     kept = {name for name in start if name in variants() or not name.startswith("gems_")}
-    names = [*trials.names, *sorted((kernels | kept | {*map(str, wider)}) - trials.names.keys())]
+    names = [*trials.names, *sorted((kernels | kept | wider) - trials.names.keys())]
     numbers: dict[Hashable, int] = {}
     members = [[numbers.setdefault(x, len(numbers)) for x in _groups(name)] for name in names]
     membership = torch.zeros(len(names), len(numbers))

@@ -154,9 +154,11 @@ class Problem:
         elif self.op == "gather":
             like = a.new_empty(()).expand(a.shape)
             yield step("gather_backward", grad, like, self.args[1], b, False)
-        elif self.op == "kron_linear" and len(self.args[1]) == 2:
-            yield step("_kron_linear_backward", grad, tensors[0], tensors[1:3], [0, 1, 2])
-            yield step("kron_linear", grad, [a.T, b.T])  # the input's, which that one calls
+        elif self.op == "kron_linear":
+            input, factors = tensors[0], tensors[1 : 1 + len(self.args[1])]
+            yield step("_kron_linear_backward", grad, input, factors, [*range(1 + len(factors))])
+            if len(factors) == 2 and input.dim() > 1:  # the input's, which a fused one calls
+                yield step("kron_linear", grad, [x.mT for x in factors])
         elif self.op == "mv":
             yield from (step("mv", a.T, grad), step("outer", grad, b))
         elif self.op in ("bmm", "baddbmm"):
