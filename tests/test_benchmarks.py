@@ -87,7 +87,7 @@ def test_drawn_rows_follow_their_seed_and_are_valid_calls():
     assert {row.op for row in first} == {row.op for row in workloads.select()}
     for row in first:
         assert row.eager(*row.make("meta")).shape == row.result.shape, row
-    operands = [row.inputs[-1] for row in first + other if row.op == "bmm"]
+    operands = [row.inputs[-1] for row in workloads.drawn("^bmm", 1200, 0)]
     assert {x.dtype for x in operands} == set(families.DTYPES)
     assert {x.shape[1] % 2 for x in operands} == {0, 1}
     assert any(x.strides and x.strides[1] == 1 for x in operands)
