@@ -96,9 +96,7 @@ def _of_dtensors_in_place(
         raise RuntimeError(
             f"gems::addkron_linear_: self is a partial sum, {addend.placements}; use addkron_linear"
         )
-    shape = _rules.on_meta(op, addend, input, factors, **scalars).shape
-    layer = ShardedLayer(shape, input, factors, addend)
-    result = layer.result(op(layer.beside_result, layer.input, layer.factors, **scalars))
+    result = _of_dtensors(op, addend, input, factors, **scalars)
     if not hasattr(addend, "placements"):
         addend.detach().copy_(result.full_tensor())
     elif result.placements != addend.placements:
