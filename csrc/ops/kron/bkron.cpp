@@ -9,7 +9,6 @@ namespace gems::ops::kron {
 namespace {
 
 using at::Tensor;
-using dispatch::is_single;
 using dispatch::shape_of;
 using Sizes = c10::SymIntArrayRef;
 
@@ -25,15 +24,9 @@ struct Bkron {
     const Sizes left = a.sym_sizes(), right = b.sym_sizes();
     c10::SymDimVector sizes =
         product_sizes(name, left.slice(left.size() - 2), right.slice(right.size() - 2));
-    for (int64_t back = 3; back <= std::max(a.dim(), b.dim()); ++back) {
-      const c10::SymInt x = back <= a.dim() ? a.sym_size(-back) : 1;
-      const c10::SymInt y = back <= b.dim() ? b.sym_size(-back) : 1;
-      if (!is_single(x) && !is_single(y)) {
-        TORCH_SYM_CHECK(x.sym_eq(y), name, ": the leading dimensions of shapes ", shape_of(a),
-                        " and ", shape_of(b), " do not broadcast");
-      }
-      sizes.insert(sizes.begin(), is_single(x) ? y : x);
-    }
+    TORCH_CHECK(broadcast_batch(sizes, 2, a) && broadcast_batch(sizes, 2, b), name,
+                ": the leading dimensions of shapes ", shape_of(a), " and ", shape_of(b),
+                " do not broadcast");
     return promoted_result(name, std::move(sizes), a, b);
   }
 

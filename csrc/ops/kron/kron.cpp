@@ -88,6 +88,22 @@ c10::SymDimVector product_sizes(const char* op, c10::SymIntArrayRef a, c10::SymI
   return sizes;
 }
 
+bool broadcast_batch(c10::SymDimVector& sizes, int64_t own, const at::Tensor& matrices) {
+  for (int64_t back = 1; back <= matrices.dim() - 2; ++back) {
+    if (own + back > std::ssize(sizes)) {
+      sizes.insert(sizes.begin(), 1);
+    }
+    c10::SymInt& size = sizes.end()[-own - back];
+    const c10::SymInt other = matrices.sym_size(-2 - back);
+    if (dispatch::is_single(size)) {
+      size = other;
+    } else if (!dispatch::is_single(other) && !size.sym_eq(other).expect_true(__FILE__, __LINE__)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 at::ScalarType promoted(const char* op, std::initializer_list<at::ScalarType> dtypes) {
   at::ScalarType result = at::kBool;
   for (const at::ScalarType dtype : dtypes) {

@@ -9,6 +9,10 @@ namespace gems::ops::kron {
 // The shorter shape gets leading 1s, and sizes multiply. Throws if the result would overflow.
 c10::SymDimVector product_sizes(const char* op, c10::SymIntArrayRef a, c10::SymIntArrayRef b);
 
+// Broadcasts all but the last `own` of `sizes` with the leading dimensions of a batch of matrices.
+// False if they do not broadcast.
+bool broadcast_batch(c10::SymDimVector& sizes, int64_t own, const at::Tensor& matrices);
+
 // The promoted dtype. Throws for one that is not supported.
 at::ScalarType promoted(const char* op, std::initializer_list<at::ScalarType> dtypes);
 

@@ -7,7 +7,6 @@ namespace {
 
 using at::Tensor;
 using at::TensorList;
-using dispatch::is_single;
 using dispatch::shape_of;
 
 std::string shapes_of(TensorList factors) {
@@ -39,20 +38,9 @@ c10::SymDimVector result_sizes(const char* op, const Tensor& input, TensorList f
   sizes.back() = weight[0];
   const int64_t own = std::min<int64_t>(input.dim(), 2);  // the dimensions that follow the batch
   for (const Tensor& factor : factors) {
-    for (int64_t back = 1; back <= factor.dim() - 2; ++back) {
-      if (own + back > std::ssize(sizes)) {
-        sizes.insert(sizes.begin(), 1);
-      }
-      c10::SymInt& size = sizes.end()[-own - back];
-      const c10::SymInt other = factor.sym_size(-2 - back);
-      if (is_single(size)) {
-        size = other;
-      } else if (!is_single(other)) {
-        TORCH_SYM_CHECK(size.sym_eq(other), op, ": the leading dimensions of an input of shape ",
-                        shape_of(input), " and of factors ", shapes_of(factors),
-                        " do not broadcast");
-      }
-    }
+    TORCH_CHECK(kron::broadcast_batch(sizes, own, factor), op,
+                ": the leading dimensions of an input of shape ", shape_of(input),
+                " and of factors ", shapes_of(factors), " do not broadcast");
   }
   return sizes;
 }
