@@ -5,10 +5,10 @@ import torch
 from torch.func import jvp
 
 from gems import _C
-from support import ARCH
 from support import tensors as t
-from support.compare import assert_close, assert_equal, exactly, references, with_gradients
-from support.contract import Contract, each
+from support.compare import assert_close, assert_equal, references, with_gradients
+from support.contract import each
+from support.layers import LayerContract
 from support.tensors import bf16, c64, f16, f32
 
 addkron_linear, addkron_linear_ = torch.ops.gems.addkron_linear, torch.ops.gems.addkron_linear_
@@ -27,7 +27,7 @@ def by_its_weight(addend, x, a, b, beta=1, alpha=1):
     return alpha * product + beta * addend.to(product.dtype)
 
 
-class TestAddkronLinear(Contract):
+class TestAddkronLinear(LayerContract):
     name = "addkron_linear"
     odd = shapes((3, 5), (5, 3), (3, 7))
     aligned = shapes((9,), (4, 8), (24, 16))
@@ -35,23 +35,7 @@ class TestAddkronLinear(Contract):
     long_sums = shapes((3000,), (2, 3), (4, 5))
     op = staticmethod(flat(addkron_linear))
     products = (1, 2, 3)
-    reaches_cublas = False
-
-    @pytest.fixture
-    def must_launch(self, launches):
-        """But for the wide dtypes and for other GPUs, where cuBLAS may take every step."""
-        yield
-        assert launches or self.reaches_cublas or ARCH != 90
-
-    @staticmethod
-    def oracle(*inputs, **scalars):
-        function = partial(by_its_weight, **scalars)
-        is_cast = torch.is_autocast_enabled(inputs[0].device.type)
-        return function(*inputs) if is_cast else exactly(function, *inputs)
-
-    def inputs(self, shapes=None, dtype=f32, make=t.normal):
-        self.reaches_cublas |= dtype.itemsize > 4
-        return super().inputs(shapes, dtype, t.sparse if make is t.whole else make)
+    composition = staticmethod(by_its_weight)
 
     def check_scaled(self, ours, inputs, **scalars):
         functions = (partial(f, **scalars) for f in (ours, self.oracle))

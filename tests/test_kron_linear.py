@@ -19,7 +19,8 @@ from support.compare import (
     references,
     with_gradients,
 )
-from support.contract import Contract, each
+from support.contract import each
+from support.layers import LayerContract
 from support.tensors import bf16, c64, f16, f32
 
 kron_linear = torch.ops.gems.kron_linear
@@ -64,7 +65,7 @@ def fusing(launches):
         yield
 
 
-class TestKronLinear(Contract):
+class TestKronLinear(LayerContract):
     name = "kron_linear"
     odd = shapes((3, 5), (5, 3), (3, 7))
     aligned = shapes((9,), (4, 8), (24, 16))
@@ -73,23 +74,7 @@ class TestKronLinear(Contract):
     long_sums = shapes((3000,), (2, 3), (4, 5))
     op = staticmethod(flat(kron_linear))
     products = (0, 1, 2)
-    reaches_cublas = False
-
-    @pytest.fixture
-    def must_launch(self, launches):
-        """But for the wide dtypes and for other GPUs, where cuBLAS may take every step."""
-        yield
-        assert launches or self.reaches_cublas or ARCH != 90
-
-    @staticmethod
-    def oracle(*inputs):
-        function = flat(by_its_weight)
-        is_cast = torch.is_autocast_enabled(inputs[0].device.type)
-        return function(*inputs) if is_cast else exactly(function, *inputs)
-
-    def inputs(self, shapes=None, dtype=f32, make=t.normal):
-        self.reaches_cublas |= dtype.itemsize > 4
-        return super().inputs(shapes, dtype, t.sparse if make is t.whole else make)
+    composition = staticmethod(flat(by_its_weight))
 
     @each("dtype", [f16, f32, c64])
     @each(
