@@ -161,6 +161,47 @@ class TestAddkron(Contract):
         )
 
 
+FLOAT8 = [torch.float8_e4m3fn, torch.float8_e5m2]
+
+
+def in_float8(weight, a, b, **scalars):
+    return references.addkron(weight.double(), a, b, **scalars).to(weight.dtype).float()
+
+
+@each("dtype", FLOAT8)
+@each("factors", [bf16, f32, i8])
+def test_a_float8_weight_is_rounded_once(dtype, factors, must_launch):
+    weight, a, b = (
+        t.whole(20, 12).to(dtype).T,
+        *(t.whole(*x, dtype=factors) for x in [(3, 4), (4, 5)]),
+    )
+    for scalars in ({"alpha": 0.5}, {"beta": 0, "alpha": 3}, {"alpha": 1e4}):  # the last overflows
+        want, result = in_float8(weight, a, b, **scalars), addkron(weight, a, b, **scalars)
+        assert result.dtype == dtype
+        assert_equal(result.float(), want)
+        assert_equal(addkron_(weight.clone(), a, b, **scalars).float(), want)
+    assert_equal(addkron(weight[0], a, b).float(), in_float8(weight[0], a, b))
+    mapped = vmap(addkron, (None, 0, 0))(weight, a[None], b[None])
+    assert_equal(mapped[0].float(), in_float8(weight, a, b))
+
+
+@each("a, b", [((3, 5), (300, 512)), ((1,), (3, 2**20))])
+def test_a_float8_weight_of_several_slabs(a, b, launches):
+    a, b = t.whole(*a), t.whole(*b)
+    weight = t.whole(*torch.kron(a, b).shape).to(FLOAT8[0])
+    want = in_float8(weight, a, b)
+    assert_equal(addkron_(weight, a, b).float(), want)
+    assert len(launches) > 1
+
+
+def test_gradients_through_a_float8_weight():
+    inputs = [t.whole(6, 6).to(FLOAT8[0]), t.whole(2, 3), t.whole(3, 2)]
+    leaves, grad = [x.requires_grad_() for x in inputs], t.sparse(6, 6)
+    got = torch.autograd.grad(addkron(*leaves, beta=2).float(), leaves, grad)
+    want = torch.autograd.grad(2 * leaves[0].float() + torch.kron(*leaves[1:]), leaves, grad)
+    assert_equal(*([x.float() for x in found] for found in (got, want)))
+
+
 def test_empty():
     inputs = [t.normal(*shape) for shape in ((6,), (0, 2), (2, 3))]
     assert_equal(*(with_gradients(f, inputs) for f in (addkron, references.addkron)))
@@ -176,13 +217,14 @@ def test_empty():
         ((4, 6), (f32, f32), {"alpha": 1e300}, "alpha overflows"),
         ((6,), (f32, f32), {}, r"self must have the product's shape, \(4, 6\), but has \(6\)"),
         ((4, 6), (i32, f32), {}, "Float cannot be cast to Int"),
+        ((4, 6), (FLOAT8[0], c64), {}, "ComplexFloat product cannot be added to a Float8_e4m3fn"),
     ],
 )
 def test_bad_arguments_change_nothing(shape, dtypes, scalars, message):
-    weight = t.full(7, *shape, dtype=dtypes[0])
+    weight = t.full(7, *shape).to(dtypes[0])
     factors = [t.whole(2, n, dtype=dtypes[1]) for n in (2, 3)]
     only_in_place = "must have" in message or "cast" in message
     for name in itertools.islice(("addkron_", "addkron"), 2 - only_in_place):
         with pytest.raises(RuntimeError, match=f"gems::{name}: .*{message}"):
             getattr(torch.ops.gems, name)(weight, *factors, **scalars)
-    assert (weight == 7).all()
+    assert (weight.float() == 7).all()

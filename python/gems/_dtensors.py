@@ -7,7 +7,15 @@ from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.tensor import (
+    DTensor,
+    Partial,
+    Placement,
+    Replicate,
+    Shard,
+    distribute_tensor,
+)
+from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
 from gems._rules import SUMMANDS, WHOLE, Placing, Shape
 
@@ -21,6 +29,24 @@ def placement(placing: Placing) -> Placement:
 def shards(tensor: DTensor) -> list[Placing]:
     """For each dimension of its mesh: the dimension that is sharded, or else WHOLE."""
     return [x.dim if isinstance(x, Shard) else WHOLE for x in tensor.placements]
+
+
+def has_boxes(tensor: DTensor) -> bool:
+    """Whether each rank holds one range of each dimension, which a strided shard need not."""
+    return all(type(x) in (Shard, Replicate) for x in tensor.placements)
+
+
+def corner(tensor: DTensor) -> Sequence[int]:
+    """Where this rank's box starts."""
+    return compute_local_shape_and_global_offset(
+        tensor.shape, tensor.device_mesh, tensor.placements
+    )[1]
+
+
+def part_like(tensor: DTensor, whole: torch.Tensor) -> torch.Tensor:
+    """The same elements of `whole` as this rank holds of the tensor."""
+    mesh, placements = tensor.device_mesh, tensor.placements
+    return distribute_tensor(whole, mesh, placements, src_data_rank=None).to_local()
 
 
 def on_one_mesh(tensors: Sequence[Any]) -> tuple[DeviceMesh, list[Any]]:

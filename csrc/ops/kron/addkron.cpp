@@ -8,6 +8,7 @@
 #include "ops/kron/gradients.h"
 #include "ops/kron/kron.h"
 #include "ops/kron/multiply.h"
+#include "ops/kron/slabs.h"
 
 namespace gems::ops::kron {
 namespace {
@@ -20,9 +21,12 @@ using dispatch::shape_of;
 using dispatch::Terms;
 using Sizes = c10::SymIntArrayRef;
 
-at::ScalarType dtype_of(const Terms& terms) {
-  return promoted("gems::addkron",
-                  {terms.self.scalar_type(), terms.a.scalar_type(), terms.b.scalar_type()});
+bool is_float8(const Tensor& tensor) { return c10::isFloat8Type(tensor.scalar_type()); }
+
+// In which the sum is formed. A float8 `self` counts as fp32, and the result is rounded back to it.
+at::ScalarType dtype_of(const Terms& terms, const char* op = "gems::addkron") {
+  return promoted(op, {is_float8(terms.self) ? at::kFloat : terms.self.scalar_type(),
+                       terms.a.scalar_type(), terms.b.scalar_type()});
 }
 
 // `dtype` is the one that the sum was formed in. In place, the result may have fewer bits.
@@ -31,14 +35,14 @@ dispatch::Tensors formula(const dispatch::Tensors& grads, const dispatch::Wanted
                           Sizes b_sizes, const Scalar& beta, const Scalar& alpha,
                           at::ScalarType dtype) {
   using enum dispatch::Term;
+  const Tensor grad = is_float8(grads[0]) ? grads[0].to(dtype) : grads[0];
   dispatch::Tensors results(2);
   if (wanted[kA] || wanted[kB]) {
-    results = gradients(grads[0].to(dtype), only_if(wanted[kB], a), only_if(wanted[kA], b), a_sizes,
+    results = gradients(grad.to(dtype), only_if(wanted[kB], a), only_if(wanted[kA], b), a_sizes,
                         b_sizes, alpha.conj());
   }
-  results.insert(results.begin(), wanted[kSelf]
-                                      ? dispatch::self_gradient(grads[0], self_sizes, beta.conj())
-                                      : Tensor());
+  results.insert(results.begin(),
+                 wanted[kSelf] ? dispatch::self_gradient(grad, self_sizes, beta.conj()) : Tensor());
   return results;
 }
 
@@ -75,14 +79,17 @@ struct Addkron {
 
   static dispatch::Result check_as(const char* op, const Tensor& self, const Tensor& a,
                                    const Tensor& b, const Scalar& beta, const Scalar& alpha) {
+    const at::ScalarType dtype = dtype_of({self, a, b, beta, alpha}, op);
+    TORCH_CHECK(!is_float8(self) || !c10::isComplexType(dtype), op, ": a ", dtype,
+                " product cannot be added to a ", self.scalar_type(), " self");
     const dispatch::Result result =
         checked_result(op, product_sizes(op, a.sym_sizes(), b.sym_sizes()),
-                       promoted(op, {self.scalar_type(), a.scalar_type(), b.scalar_type()}));
+                       is_float8(self) ? self.scalar_type() : dtype);
     TORCH_CHECK(at::is_expandable_to(self.sym_sizes(), c10::SymIntArrayRef(result.sizes)), op,
                 ": self, of shape ", shape_of(self), ", does not broadcast to the product's, ",
                 shape_of(result.sizes));
-    dispatch::check_coefficient(op, "beta", beta, result.dtype);
-    dispatch::check_coefficient(op, "alpha", alpha, result.dtype);
+    dispatch::check_coefficient(op, "beta", beta, dtype);
+    dispatch::check_coefficient(op, "alpha", alpha, dtype);
     return result;
   }
 
@@ -100,7 +107,12 @@ struct Addkron {
                : dtype;
   }
 
-  static constexpr auto run = multiply_add;
+  static void run(const runtime::Target& target, const Tensor& out, const Tensor& self,
+                  const Tensor& a, const Tensor& b, const Scalar& beta, const Scalar& alpha) {
+    is_float8(out) ? multiply_add_in_slabs(target, out, self, a, b, beta, alpha,
+                                           dtype_of({self, a, b, beta, alpha}))
+                   : multiply_add(target, out, self, a, b, beta, alpha);
+  }
 
   static Tensor on_aten(const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta,
                         const Scalar& alpha) {
@@ -113,7 +125,8 @@ struct Addkron {
     };
     const Tensor product = times(multiply_on_aten(a.to(dtype), b.to(dtype), wide), alpha);
     const bool alone = dispatch::is_zero(beta, dtype);
-    return (alone ? product : product.add(times(self.to(dtype).to(wide), beta))).to(dtype);
+    return (alone ? product : product.add(times(self.to(dtype).to(wide), beta)))
+        .to(is_float8(self) ? self.scalar_type() : dtype);
   }
 };
 

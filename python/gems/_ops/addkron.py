@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -20,7 +21,7 @@ from gems._ops.kron import (
     product_shape,
     product_ways,
 )
-from gems._rules import Shape, Spec, Ways, broadcast_placing, function
+from gems._rules import WHOLE, Shape, Spec, Ways, broadcast_placing, function
 from gems._vmap import Samples
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 __all__ = ["addkron", "addkron_"]
 
 ops = torch.ops.gems
-_SIXTEEN_BITS = (torch.float16, torch.bfloat16)
 
 
 @function
@@ -59,13 +59,23 @@ def addkron(
 def addkron_(
     input: Tensor, a: Tensor, b: Tensor, *, beta: complex = 1, alpha: complex = 1
 ) -> Tensor:
-    """`addkron` into `input`, which must have the product's shape. It needs no temporary."""
+    """`addkron` into `input`, which must have the product's shape.
+
+    It needs no temporary, but for 8 MiB where `input` is float8.
+    """
     result: Tensor = ops.addkron_.default(input, a, b, beta=beta, alpha=alpha)
     return result
 
 
-def _promoted(*dtypes: torch.dtype) -> torch.dtype:
-    return functools.reduce(torch.promote_types, dtypes)
+def _promoted(addend: torch.dtype, *others: torch.dtype) -> torch.dtype:
+    is_float8 = addend.is_floating_point and addend.itemsize == 1
+    return addend if is_float8 else functools.reduce(torch.promote_types, others, addend)
+
+
+def _unrounded(*dtypes: torch.dtype) -> torch.dtype:
+    """For a product that is formed before it is added."""
+    dtype = _promoted(*dtypes)
+    return torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
 
 
 def _sum_terms(count: int, addend: Samples, a: Samples, b: Samples) -> tuple[Tensor, ...]:
@@ -73,8 +83,7 @@ def _sum_terms(count: int, addend: Samples, a: Samples, b: Samples) -> tuple[Ten
     rank = max(a.rank, b.rank)
     a, b, own = a.with_rank(rank), b.with_rank(rank), addend.with_rank(rank).value
     if a.mapped and b.mapped:
-        dtype = _promoted(own.dtype, a.value.dtype, b.value.dtype)
-        wide = Samples(a.value.to(torch.float32 if dtype in _SIXTEEN_BITS else dtype), True)
+        wide = Samples(a.value.to(_unrounded(own.dtype, a.value.dtype, b.value.dtype)), True)
         product, _ = kron_of_samples(count, wide, b)
         return own, product, product.new_ones(())
     return own, a.value if b.mapped else a.expanded(count), b.value
@@ -91,10 +100,56 @@ def _of_samples_in_place(count: int, *terms: Samples, **scalars: complex) -> Non
     ops.addkron_(*_sum_terms(count, *terms), **scalars)
 
 
-@_rules.sharding(ops.addkron, ops.addkron_)
+@_rules.sharding(ops.addkron)
 def _ways(addend: Spec, a: Spec, b: Spec, **scalars: complex) -> Ways:
     for result, *factors in product_ways(a.shape, b.shape, a.mesh.size()):
         yield result, broadcast_placing(addend, max(len(a.shape), len(b.shape)), result), *factors
+
+
+def _pieces(first: int, count: int, step: int) -> Iterator[tuple[slice, slice, slice]]:
+    """Cuts a range of the product along one dimension, where b has `step` elements.
+
+    Each piece is a slice of the range, and the slices of a and b whose product it is.
+    """
+    done = 0
+    while done < count:
+        in_a, in_b = divmod(first + done, step)
+        height = min(step - in_b, count - done)
+        repeats = (count - done) // step if height == step else 1
+        yield (
+            slice(done, done := done + repeats * height),
+            slice(in_a, in_a + repeats),
+            slice(in_b, in_b + height),
+        )
+
+
+@_rules.on_dtensors(ops.addkron_)
+def _of_dtensors_in_place(op: Callable[..., Any], *terms: Any, **scalars: complex) -> Any:
+    """`self` never moves. Factors that are not sharded as it is are gathered."""
+    from gems import _dtensors
+
+    _rules.on_meta(op, *terms, **scalars)
+    mesh, (addend, a, b) = _dtensors.on_one_mesh(terms)
+    if any(x.is_partial() for x in addend.placements):
+        raise RuntimeError(
+            f"gems::addkron_: self is a partial sum, {addend.placements}; use addkron"
+        )
+    own = addend.detach().to_local()
+    ways = {(WHOLE,) * 3, *product_ways(a.shape, b.shape, mesh.size())}
+    placings = [_dtensors.shards(x) for x in (addend, a, b)]
+    if _dtensors.has_boxes(addend) and ways.issuperset(zip(*placings, strict=True)):
+        op(own, *map(_dtensors.local, (a, b), placings[1:]), **scalars)
+        return terms[0]
+    a, b = (
+        _dtensors.local(x, [WHOLE] * mesh.ndim)[(None,) * (own.dim() - x.dim())] for x in (a, b)
+    )
+    if _dtensors.has_boxes(addend):
+        for piece in itertools.product(*map(_pieces, _dtensors.corner(addend), own.shape, b.shape)):
+            op(*(x[tuple(cut[i] for cut in piece)] for i, x in enumerate((own, a, b))), **scalars)
+    else:
+        product = ops.kron(a.to(_unrounded(own.dtype, a.dtype, b.dtype)), b)
+        op(own, _dtensors.part_like(addend, product), product.new_ones(()), **scalars)
+    return terms[0]
 
 
 @_rules.flops(ops.addkron, ops.addkron_)
