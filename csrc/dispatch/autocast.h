@@ -24,17 +24,27 @@ class KeepDtype {
   at::ScalarType found_;
 };
 
+// For an Autocast kernel: turns autocast off, and casts arguments as it would.
+template <c10::DeviceType kDevice>
+class BelowAutocast {
+ public:
+  auto cast(const auto& argument) const {
+    return at::autocast::cached_cast(at::autocast::get_autocast_dtype(kDevice), argument, kDevice);
+  }
+
+ private:
+  c10::impl::ExcludeDispatchKeyGuard guard_{
+      at::autocast::get_autocast_dispatch_key_from_device_type(kDevice)};
+};
+
 template <class Op, c10::DeviceType kDevice, class Signature = decltype(Op::on_aten)>
 struct Autocast;
 
 template <class Op, c10::DeviceType kDevice, class... Args>
 struct Autocast<Op, kDevice, at::Tensor(Args...)> {
   static at::Tensor call(Args... args) {
-    namespace autocast = at::autocast;
-    const c10::impl::ExcludeDispatchKeyGuard below(
-        autocast::get_autocast_dispatch_key_from_device_type(kDevice));
-    const at::ScalarType dtype = autocast::get_autocast_dtype(kDevice);
-    return Operator<Op>::call(autocast::cached_cast(dtype, args, kDevice)...);
+    const BelowAutocast<kDevice> below;
+    return Operator<Op>::call(below.cast(args)...);
   }
 };
 

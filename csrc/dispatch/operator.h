@@ -62,6 +62,12 @@ struct WithoutAutocast : c10::impl::ExcludeDispatchKeyGuard {
   WithoutAutocast() : ExcludeDispatchKeyGuard(c10::autocast_dispatch_keyset) {}
 };
 
+// For the calls of other operators within a backend kernel.
+struct Within {
+  dispatch::WithoutAutocast without_autocast;
+  at::AutoDispatchBelowADInplaceOrView below;
+};
+
 template <class Op, class Signature = decltype(Op::on_aten)>
 class Operator;
 

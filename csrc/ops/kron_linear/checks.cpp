@@ -61,4 +61,23 @@ void check_dtype(const char* op, const Tensor& input, const Tensor& other, const
               " input and a ", its, " ", role);
 }
 
+dispatch::Results check_gradients(const char* op, const Tensor& grad,
+                                  const dispatch::Result& forward, const Tensor& input,
+                                  TensorList factors, c10::IntArrayRef wanted) {
+  const auto& [sizes, dtype] = forward;
+  TORCH_CHECK(grad.sym_sizes() == c10::SymIntArrayRef(sizes) && grad.scalar_type() == dtype, op,
+              ": expected a ", dtype, " gradient of shape ", shape_of(sizes), ", got a ",
+              grad.scalar_type(), " one of shape ", shape_of(grad));
+  const bool rises = std::ranges::adjacent_find(wanted, std::greater_equal()) == wanted.end();
+  TORCH_CHECK(
+      !wanted.empty() && rises && wanted.front() >= 0 && wanted.back() <= std::ssize(factors), op,
+      ": expected rising numbers of operands up to ", factors.size(), ", got ", wanted);
+  dispatch::Results results;
+  for (const int64_t operand : wanted) {
+    const Tensor& like = operand ? factors[operand - 1] : input;
+    results.push_back({c10::SymDimVector(like.sym_sizes()), like.scalar_type()});
+  }
+  return results;
+}
+
 }  // namespace gems::ops::kron_linear

@@ -16,6 +16,20 @@ dispatch::Result check(const char* op, const at::Tensor& input, at::TensorList f
 void check_dtype(const char* op, const at::Tensor& input, const at::Tensor& other,
                  const char* role);
 
+// For a backward operator: checks `grad` against the forward result, and the numbers of the
+// operands that are `wanted`.
+dispatch::Results check_gradients(const char* op, const at::Tensor& grad,
+                                  const dispatch::Result& forward, const at::Tensor& input,
+                                  at::TensorList factors, c10::IntArrayRef wanted);
+
+inline dispatch::Wanted marked(c10::IntArrayRef numbers, size_t operands) {
+  dispatch::Wanted wanted(operands);
+  for (const int64_t operand : numbers) {
+    wanted[operand] = true;
+  }
+  return wanted;
+}
+
 // beta * self + alpha * kron_linear(input, factors), where `self` may be undefined.
 struct Terms {
   using Second = at::TensorList;

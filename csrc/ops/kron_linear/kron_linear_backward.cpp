@@ -18,14 +18,6 @@ using dispatch::Tensors;
 using dispatch::Wanted;
 using Numbers = c10::IntArrayRef;  // of operands
 
-Wanted marked(Numbers numbers, size_t operands) {
-  Wanted wanted(operands);
-  for (const int64_t operand : numbers) {
-    wanted[operand] = true;
-  }
-  return wanted;
-}
-
 Tensors those_wanted(const std::optional<runtime::Target>& target, const Tensor& grad,
                      const Tensor& input, TensorList factors, Numbers wanted) {
   Tensors found = differentiate(target, grad, input, factors, marked(wanted, 1 + factors.size()));
@@ -64,20 +56,8 @@ struct KronLinearBackward {
 
   static dispatch::Results check(const Tensor& grad, const Tensor& input, TensorList factors,
                                  Numbers wanted) {
-    const auto [sizes, dtype] = kron_linear::check(name, input, factors);
-    TORCH_CHECK(grad.sym_sizes() == c10::SymIntArrayRef(sizes) && grad.scalar_type() == dtype, name,
-                ": expected a ", dtype, " gradient of shape ", shape_of(sizes), ", got a ",
-                grad.scalar_type(), " one of shape ", shape_of(grad));
-    const bool rises = std::ranges::adjacent_find(wanted, std::greater_equal()) == wanted.end();
-    TORCH_CHECK(
-        !wanted.empty() && rises && wanted.front() >= 0 && wanted.back() <= std::ssize(factors),
-        name, ": expected rising numbers of operands up to ", factors.size(), ", got ", wanted);
-    dispatch::Results results;
-    for (const int64_t operand : wanted) {
-      const Tensor& like = operand ? factors[operand - 1] : input;
-      results.push_back({c10::SymDimVector(like.sym_sizes()), like.scalar_type()});
-    }
-    return results;
+    return check_gradients(name, grad, kron_linear::check(name, input, factors), input, factors,
+                           wanted);
   }
 
   static Tensors compute(const runtime::Target& target, const dispatch::Results&,

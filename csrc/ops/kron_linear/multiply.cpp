@@ -28,12 +28,6 @@ struct Pick {
 using Forward = Pick<Fused>;
 using Backward = Pick<const runtime::Program*>;
 
-// For the calls of other operators within a backend kernel.
-struct Within {
-  dispatch::WithoutAutocast without_autocast;
-  at::AutoDispatchBelowADInplaceOrView below;
-};
-
 Route plain_route(const Layer& layer) {
   c10::SmallVector<Sides, 4> sides;
   for (const Tensor& factor : layer.factors) {
@@ -98,9 +92,8 @@ void offer_backward(runtime::Choice<Backward>& choice, const Problem& problem,
     std::optional<Candidate> input_gradient;  // priced only if a kernel takes the factors'
     const auto offer = [&](Candidate candidate, const runtime::Program& program) {
       if (wanted[0] && !input_gradient) {
-        runtime::Choice<Forward> own(target, candidate.is_described());
-        offer_forward(own, problem.adjoint());
-        input_gradient = own.best();
+        input_gradient = choice.candidate();
+        price_multiply(target, *input_gradient, problem.adjoint());
       }
       choice.offer(wanted[0] ? candidate.add(*input_gradient) : candidate, {&program});
     };
@@ -139,7 +132,7 @@ void choose_and_run(const Target& target, const Tensor& out, Layer layer, Sum su
     problem.y.data = runtime::pointer_to(result);
     fused->run(target, problem, *fused->program);
   } else {
-    const Within within;
+    const dispatch::Within within;
     chain_into(target, result, layer, route, sum);
   }
   if (!is_direct) {
@@ -198,7 +191,7 @@ void multiply(const Target& target, const Tensor& out, const Tensor& input, at::
               const Sum& given) {
   const Sum sum = settled(given, out.scalar_type());
   if (input.numel() == 0) {
-    const Within within;
+    const dispatch::Within within;
     out.copy_(multiply_on_aten(out.sizes(), input, factors, sum));
     return;
   }
@@ -244,10 +237,10 @@ Tensors differentiate(const std::optional<Target>& target, const Tensor& given_g
     const dispatch::KeepDtype despite_autocast(grad);
     found = chain_gradients(target, grad, layer, plain_route(layer), wanted);
   } else if (!is_wanted(wanted, 0, factors.size())) {
-    const Within within;
+    const dispatch::Within within;
     found[0] = input_gradient(*target, grad, layer);
   } else {
-    const Within within;
+    const dispatch::Within within;
     found = runtime::within_memory(*target, [&](const Target& own) {
       return choose_and_differentiate(own, grad, layer, wanted);
     });
@@ -256,6 +249,19 @@ Tensors differentiate(const std::optional<Target>& target, const Tensor& given_g
     found[i] = wanted[i] ? layer.gradient_for(i, operand(i), found[i]) : Tensor();
   }
   return found;
+}
+
+void price_multiply(const Target& target, Candidate& candidate, const Problem& problem) {
+  runtime::Choice<Forward> choice(target, candidate.is_described());
+  offer_forward(choice, problem);
+  candidate.add(choice.best());
+}
+
+void price_differentiate(const Target& target, Candidate& candidate, const Problem& problem,
+                         const Wanted& wanted) {
+  runtime::Choice<Backward> choice(target, candidate.is_described());
+  offer_backward(choice, problem, wanted);
+  candidate.add(choice.best());
 }
 
 }  // namespace gems::ops::kron_linear

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/kron_linear/layer.h"
-#include "runtime/target.h"
+#include "runtime/candidate.h"
 
 namespace gems::ops::kron_linear {
 
@@ -19,5 +19,11 @@ at::Tensor multiply_on_aten(c10::IntArrayRef sizes, const at::Tensor& input, at:
 dispatch::Tensors differentiate(const std::optional<runtime::Target>& target,
                                 const at::Tensor& grad, const at::Tensor& input,
                                 at::TensorList factors, const dispatch::Wanted& wanted);
+
+// Each adds to a candidate what its namesake would do. Some factor's gradient is wanted.
+void price_multiply(const runtime::Target& target, runtime::Candidate& candidate,
+                    const Problem& problem);
+void price_differentiate(const runtime::Target& target, runtime::Candidate& candidate,
+                         const Problem& problem, const dispatch::Wanted& wanted);
 
 }  // namespace gems::ops::kron_linear
