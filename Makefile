@@ -14,7 +14,7 @@ CXX_SOURCES := $(shell find benchmarks csrc examples tests -name '*.cpp' -o -nam
 
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test test-ampere sanitize mutants tutorial build wheel bench figures scaling cold-start call-cost cliffs sweep profiles lint format clean
+.PHONY: demo test test-ampere sanitize mutants tutorial build wheel bench figures scaling lokr cold-start call-cost cliffs sweep profiles lint format clean
 
 demo: build
 	$(RUN) examples/lokr.py
@@ -26,7 +26,7 @@ test: build
 
 # On Hopper: the kernels' tests, with Ampere's plans and its PTX assembled for this GPU.
 OPERATORS := $(basename $(notdir $(wildcard python/gems/_ops/[a-z]*.py)))
-KERNEL_TESTS := $(OPERATORS) candidates check gather_bounds variants pieces properties plans routes streams ordering vmap
+KERNEL_TESTS := $(OPERATORS) lokr_peft candidates check gather_bounds variants pieces properties plans routes streams ordering vmap
 test-ampere: $(SETUP)
 	GEMS_ARCHS=8.0 _GEMS_AMPERE_ON_HOPPER=ON $(PYTHON) setup.py --quiet build --build-lib build/ampere
 	PYTHONPATH=$(CURDIR)/build/ampere $(PYTHON) $(PYTEST) $(KERNEL_TESTS:%=tests/test_%.py) $(ARGS)
@@ -62,6 +62,9 @@ figures: $(SETUP)
 
 scaling: build
 	$(RUN) -m benchmarks.scaling $(ARGS)
+
+lokr: build
+	$(RUN) -m benchmarks.lokr --json build/lokr.json $(ARGS)
 
 cold-start: build
 	$(RUN) -m benchmarks.cold_start --json build/cold-start.json $(ARGS)

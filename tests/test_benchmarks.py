@@ -134,3 +134,26 @@ def test_the_sweep_runs(tmp_path):
     file = tmp_path / "sweep.json.xz"
     python("-m", "benchmarks.sweep", file, "--rows", "kron/tiny", "--minutes", "0.01")
     assert Sweep.load(file).fitted[0].weight == sweep.LISTED_WEIGHT
+
+
+def test_every_way_to_run_lokr_takes_the_same_step(monkeypatch):
+    monkeypatch.setenv("LYCORIS_KERNEL_BACKEND", "torch")
+    pytest.importorskip("lycoris")
+    from benchmarks import lokr
+
+    _C.set_hook(None)
+    monkeypatch.setattr(lokr, "RANK", 2)
+    base = lokr.base_model("llama", (256, 512, 4, 4), layers=1)
+    input, grad = (torch.randn(1, 4, 256, dtype=torch.bfloat16, device=lokr.DEVICE) for _ in "ig")
+    first = {}
+    for name, make in lokr.contenders(base):
+        torch.manual_seed(0)
+        contender = make()
+        torch.manual_seed(0)
+        for parameter in contender.trained:
+            parameter.data.copy_(torch.randn(parameter.shape) / 10)
+        lokr.step(contender, input.requires_grad_(), grad)
+        if "factor" in name:
+            got = torch.cat([x.grad.float().flatten() for x in contender.trained])
+            want = first.setdefault((name[:4], name.split()[-1]), got)
+            assert (got - want).norm() < 0.05 * want.norm(), name

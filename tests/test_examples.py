@@ -7,6 +7,7 @@ import torch
 
 import comparison
 from gems._calls import OPERATORS
+from support import ON_GPU
 
 
 @pytest.mark.parametrize(
@@ -36,3 +37,20 @@ def test_a_difference_stops_an_example(losses):
         comparison.check(
             lambda: {"loss": torch.tensor(next(values))}, torch.nn.ReLU(), torch.float32
         )
+
+
+def test_a_pretrained_model_trains_as_it_does_unpatched(launches, capsys):
+    hub = pytest.importorskip("huggingface_hub")
+    example = importlib.import_module("train_lokr")
+    try:
+        folder = hub.snapshot_download(
+            example.MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"]
+        )
+    except OSError as error:
+        pytest.skip(f"the model cannot be fetched: {error}")
+    example.main(
+        ["--model", folder, *([] if ON_GPU else ["--steps=3", "--batch=1", "--length=12"])]
+    )
+    output = capsys.readouterr().out
+    assert "gems took 12 of 12" in output and "losses agree" in output
+    assert "small_products" in launches.kernels

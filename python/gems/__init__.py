@@ -8,6 +8,7 @@ __version__: str = _loader.load()
 
 # These need the library that was just loaded.
 from gems import _functions
+from gems import lokr as lokr
 from gems import nn as nn  # kept out of __all__, where it would hide torch.nn
 from gems._enable import disable as disable
 from gems._enable import enable as enable

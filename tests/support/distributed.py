@@ -20,6 +20,7 @@ import gems
 import gems.dtensor
 from support import DEVICE
 from support import tensors as t
+from support.adapters import IN, mlp, twins, with_peft
 from support.compare import assert_close
 from support.launches import watch
 from support.operators import OURS, PUBLIC, THEIRS, differentiable, inputs, step
@@ -156,6 +157,15 @@ def sharded_tensors(mesh, launches):
     )
     got = step(OURS["kron"], "kron", [distribute(a, 0, mesh), distribute(b, 1, mesh)])
     assert_close([whole(x) for x in got], step(torch.kron, "kron", [a, b]))
+    # Nor does addkron_ move `self` for them.
+    arguments = [torch.randn(6, 6), a, b]
+    for dims in itertools.product((WHOLE, 0, 1), repeat=3):
+        got = step(
+            OURS["addkron_"], "addkron_", [*map(partial(distribute, mesh=mesh), arguments, dims)]
+        )
+        assert_close(
+            [x.full_tensor() for x in got], step(THEIRS["addkron_"], "addkron_", arguments)
+        )
     # bkron's gradient reads its factors as they were sharded before the forward pass.
     arguments = [torch.randn(3, 2, 2), torch.randn(3, 2, 4)]
     for dims in itertools.product((WHOLE, 0, 1, 2), repeat=2):
@@ -174,6 +184,24 @@ def sharded_tensors(mesh, launches):
         gems.addkron_linear_(
             DTensor.from_local(torch.randn(4, 4), mesh, [Partial()]), tokens, factors
         )
+
+
+def adapters(mesh, launches):
+    """A step of a patched peft model, and then a merge into its sharded weights."""
+    stock, tokens = with_peft(mlp(), decompose_factor=3), t.normal(RANKS, 3, IN)
+    initial = copy.deepcopy(stock)
+    (stock(tokens).square().sum() / RANKS).backward()
+    torch.optim.SGD(stock.parameters(), lr=0.01).step()
+    stock.merge_adapter()
+    for wrap in (torch.nn.parallel.DistributedDataParallel, partial(fully_shard, mesh=mesh)):
+        model = twins(initial)[1]
+        launches.clear()
+        wrapped = wrap(model)
+        wrapped(tokens[dist.get_rank()]).square().sum().backward()
+        torch.optim.SGD(model.parameters(), lr=0.01).step()
+        model.merge_adapter()
+        assert "small_products" in launches.kernels
+        assert_close([whole(x) for x in model.parameters()], list(stock.parameters()))
 
 
 def run(rank, job, store):
