@@ -15,6 +15,7 @@ from support.compare import (
     assert_close,
     assert_equal,
     assert_slices,
+    assert_within_rounding,
     exactly,
     references,
     with_gradients,
@@ -49,13 +50,6 @@ def check_exactly(inputs, bias=True):
     assert_equal(
         *(with_gradients(f, inputs, t.sparse) for f in (flat(kron_linear, bias), reference))
     )
-
-
-def check_within_rounding(got, want):
-    """The steps round their results, so the error goes by the norm rather than by the element."""
-    for ours, theirs in zip(got, want, strict=True):
-        assert ours.shape == theirs.shape
-        assert (ours - theirs).norm() <= 2 * torch.finfo(ours.dtype).eps * theirs.norm()
 
 
 @pytest.fixture
@@ -235,7 +229,7 @@ class TestKronLinear(LayerContract):
         if dtype == f32:
             assert_close(got, [x.float() for x in want])
         else:
-            check_within_rounding(got, want)
+            assert_within_rounding(got, want)
 
     @pytest.mark.big
     def test_more_than_2_to_the_32_elements(self):

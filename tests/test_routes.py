@@ -118,7 +118,8 @@ def test_a_gradient_that_is_not_finite_spoils_no_other_tokens(value, launches):
     call = partial(ops._kron_linear_backward, grad, x, factors, [0, 1, 2])
     want, others = call()[0], torch.arange(6) != 2
     grad[2, 5] = value
-    for label in labels_of(call, "mixer_backward"):
+    fused = ["gems_kron_linear_backward_bf16_64x64x64_input"] * (ARCH == 90)
+    for label in [*labels_of(call, "mixer_backward", *fused), *fused]:
         with taking(label):
             got = call()[0]
         assert_equal(got[others], want[others])

@@ -56,6 +56,14 @@ def assert_close(got, want, computed_in=None):
     _assert(got, want, lambda dtype: TOLERANCE.get(computed_in or dtype), signed_zeros=False)
 
 
+def assert_within_rounding(got, want, computed_in=None, steps=2):
+    """Where steps round their results, the error goes by the norm rather than by the element."""
+    for ours, theirs in zip(got, want, strict=True):
+        assert ours.shape == theirs.shape
+        error, size = (x.double().norm() for x in (ours.double() - theirs, theirs))
+        assert error <= steps * torch.finfo(computed_in or ours.dtype).eps * size
+
+
 def with_gradients(function, inputs, make=normal, layout=None):
     """The result and the inputs' gradients, for a cotangent that is the same on every call."""
     leaves = [x.detach().requires_grad_(x.dtype in TOLERANCE) for x in inputs]

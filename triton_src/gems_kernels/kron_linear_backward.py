@@ -1,4 +1,4 @@
-"""Both factors' gradients of kron_linear, from one read of the tokens. See common/stacks.py."""
+"""kron_linear's gradients for two factors, from one read of the tokens. See common/stacks.py."""
 
 from __future__ import annotations
 
@@ -36,12 +36,14 @@ def kron_linear_backward(
     a_partials: Partials,
     b_grad: Pointer,
     b_partials: Partials,
+    x_grad: Batch,
     OUT_ROWS: tl.constexpr,
     IN_ROWS: tl.constexpr,
     GROUPS: tl.constexpr,
     BLOCK_OUT: tl.constexpr,
     BLOCK_IN: tl.constexpr,
     BLOCKED: tl.constexpr,
+    INPUT: tl.constexpr,
     VECTOR: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
@@ -50,6 +52,10 @@ def kron_linear_backward(
     The second is formed as its transpose, since only a product's left operand can stay in
     registers. The first is a partial sum over b's blocks too. Without BLOCKED b is one block, which
     spares the larger tiles some registers.
+
+    With INPUT a block has all of b's rows, and the program also writes its columns of a^T (G b).
+    The mixer's zeros would spread an infinity or NaN there over its group. A program that has met
+    one writes those again, a token at a time.
     """
     across = tl.cdiv(b_columns, BLOCK_IN) if BLOCKED else 1
     blocks = across * tl.cdiv(b_rows, BLOCK_OUT) if BLOCKED else 1
@@ -74,8 +80,17 @@ def kron_linear_backward(
         tile = Group(token, tl.minimum(group, last - token))
         xs = stacks.read(x, tile, x_frame, left, VECTOR).T
         grads = stacks.read(grad, tile, grad_frame, top, VECTOR)
-        a_sums = tl.dot(tl.dot(grads, weight).to(xs.dtype), xs, a_sums)
+        through_b = tl.dot(grads, weight).to(xs.dtype)
+        a_sums = tl.dot(through_b, xs, a_sums)
         b_sums = tl.dot(tl.dot(xs, mixer).to(xs.dtype), grads, b_sums)
+        if INPUT:
+            stacks.write(x_grad, tile, x_frame, left, tl.dot(mixer, through_b), VECTOR)
+    if INPUT and GROUPS and (group > 1) & (tl.sum(a_sums) * 0 != 0):
+        stream.wait_for_stores(False)
+        for token in tl.range(first, last, 1, num_stages=1):
+            alone = Group(token, 1)
+            own = tl.dot(stacks.read(grad, alone, grad_frame, top, VECTOR), weight).to(mixer.dtype)
+            stacks.write(x_grad, alone, x_frame, left, tl.dot(mixer, own), VECTOR)
 
     term = split * blocks + block
     stacks.deposit_diagonal(
@@ -96,24 +111,27 @@ def _variant(
     *,
     access: str = "",
     groups: bool = True,
+    input: bool = False,
 ) -> Variant:
     """`rows` are the mixer's sides, and `block` is b's. `access` may be "_half" or "_scalar"."""
     vector = {"_scalar": 1, "_half": dtype.vector // 2}.get(access, dtype.vector)
-    multiples, equal = stacks.resident_hints(dtype, vector, "grad", "x")
+    multiples, equal = stacks.resident_hints(dtype, vector, "grad", "x", *["x_grad"] * input)
     constants = dict(
         zip(("OUT_ROWS", "IN_ROWS", "BLOCK_OUT", "BLOCK_IN"), rows + block, strict=True)
     )
     tile = f"{stacks.sides(*rows)}x{block[1]}x{block[0]}"
     return Variant(
-        f"{dtype.name}_{tile}{access}{'_single' * (not groups)}",
-        dict.fromkeys(("grad", "x", "a", "b", "a_grad", "b_grad"), dtype)
+        f"{dtype.name}_{tile}{access}{'_single' * (not groups)}{'_input' * input}",
+        dict.fromkeys(("grad", "x", "a", "b", "a_grad", "b_grad", *["x_grad"] * input), dtype)
         | dict.fromkeys(("a_partials", "b_partials"), F32),
-        constants | {"GROUPS": groups, "BLOCKED": max(block) <= 64, "VECTOR": vector},
+        constants
+        | {"GROUPS": groups, "BLOCKED": max(block) <= 64, "INPUT": input, "VECTOR": vector},
         warps=warps,
         multiples=multiples,
         equal=equal | ({} if groups else {"group": 1}),
         index32=True,
         stages=stages,
+        unused=() if input else ("x_grad",),
         archs=archs,
     )
 
@@ -123,6 +141,7 @@ def _variants() -> Iterator[Variant]:
     for dtype in (F16, BF16):
         yield _variant(dtype, small, small, 4, stages=4, archs=EVERY_GPU)
         yield _variant(dtype, small, small, 4, stages=1, access="_scalar")
+        yield _variant(dtype, small, small, 4, stages=3, input=True)
         single = partial(_variant, dtype, groups=False)
         yield single(large, large, 8, stages=2)
         yield single(large, large, 8, stages=1, access="_scalar")
@@ -131,6 +150,9 @@ def _variants() -> Iterator[Variant]:
             yield single(sides, sides, 8, stages=4)
             yield single(sides, small, 4, stages=3, archs=EVERY_GPU)
             yield single(sides, small, 4, stages=3, access="_half")
+            yield single(sides, sides, 8, stages=3, input=True)
+        yield single(tall, small, 8, stages=3, input=True)
+        yield single(flat, small, 8, stages=3, access="_half", input=True)
 
 
 KERNELS = [Kernel(kron_linear_backward, list(_variants()))]

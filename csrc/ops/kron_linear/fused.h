@@ -27,9 +27,11 @@ void offer_resident(const Target& target, const Candidate& start, const Problem&
 void offer_wide(const Target& target, const Candidate& start, const Problem& problem,
                 OfferFused offer);
 
-// The factors' gradients, each a contiguous matrix for each batch, or null.
+// The factors' gradients, each a contiguous matrix for each batch, or null. Some variants give the
+// input's too, and are offered only where that is not null.
 struct FactorGradients {
   runtime::Pointer a, b;
+  Rows x{};
 };
 
 // Those that are still to be allocated.

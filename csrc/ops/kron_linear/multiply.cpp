@@ -26,7 +26,13 @@ struct Pick {
 };
 
 using Forward = Pick<Fused>;
-using Backward = Pick<const runtime::Program*>;
+
+struct FusedGradients {
+  const runtime::Program* program;
+  bool gives_input;
+};
+
+using Backward = Pick<FusedGradients>;
 
 Route plain_route(const Layer& layer) {
   c10::SmallVector<Sides, 4> sides;
@@ -95,9 +101,10 @@ void offer_backward(runtime::Choice<Backward>& choice, const Problem& problem,
         input_gradient = choice.candidate();
         price_multiply(target, *input_gradient, problem.adjoint());
       }
-      choice.offer(wanted[0] ? candidate.add(*input_gradient) : candidate, {&program});
+      choice.offer(wanted[0] ? candidate.add(*input_gradient) : candidate,
+                   {FusedGradients{&program, false}});
     };
-    const FactorGradients results = fresh_gradients(problem, wanted[1], wanted[2]);
+    FactorGradients results = fresh_gradients(problem, wanted[1], wanted[2]);
     Candidate start = choice.candidate();
     for (const auto& [factor, result] : {std::pair(0, results.a), std::pair(1, results.b)}) {
       if (result.address && problem.batches > 1 && !problem.factors[factor].is_batched) {
@@ -106,6 +113,13 @@ void offer_backward(runtime::Choice<Backward>& choice, const Problem& problem,
       }
     }
     offer_gradients(target, start, problem, results, offer);
+    if (wanted[0]) {
+      results.x = problem.adjoint().y;
+      offer_gradients(target, start, problem, results,
+                      [&](const Candidate& each, const runtime::Program& program) {
+                        choice.offer(each, {FusedGradients{&program, true}});
+                      });
+    }
   }
   offer_chain_gradients(choice, problem, wanted, [&](const Candidate& each, const Route& route) {
     choice.offer(each, {{}, route});
@@ -140,12 +154,19 @@ void choose_and_run(const Target& target, const Tensor& out, Layer layer, Sum su
   }
 }
 
+Tensor like_the_input(const Target& target, const Layer& layer) {
+  return dispatch::allocate(layer.input.sym_sizes(), layer.input.scalar_type(), target.device);
+}
+
 Tensor input_gradient(const Target& target, const Tensor& grad, const Layer& layer) {
-  const Tensor result = dispatch::allocate({layer.batches, layer.tokens, layer.input.size(-1)},
-                                           grad.scalar_type(), target.device);
-  const auto stored_adjoint = [](const Tensor& factor) { return factor.mH().resolve_conj(); };
-  multiply(target, result, grad.reshape({layer.batches, layer.tokens, -1}),
-           each(layer.factors, stored_adjoint), {});
+  const Tensor result = like_the_input(target, layer);
+  const auto in_batches = [&](const Tensor& x) {
+    return layer.batches == 1 ? x : x.reshape({layer.batches, layer.tokens, -1});
+  };
+  const auto stored_adjoint = [](const Tensor& factor) {
+    return factor.is_complex() ? factor.mH().resolve_conj() : factor.transpose(-2, -1);
+  };
+  multiply(target, in_batches(result), in_batches(grad), each(layer.factors, stored_adjoint), {});
   return result;
 }
 
@@ -162,16 +183,21 @@ Tensors choose_and_differentiate(const Target& target, Tensor grad, Layer layer,
   if (!fused) {
     return chain_gradients(target, grad, layer, route, wanted);
   }
-  Tensors found(1);
+  Tensors found{fused->gives_input ? like_the_input(target, layer) : Tensor()};
   for (const Factor& factor : problem.factors) {
+    const c10::SymDimVector sizes{problem.batches, factor.rows, factor.columns};
     found.push_back(wanted[found.size()]
-                        ? dispatch::allocate({problem.batches, factor.rows, factor.columns},
+                        ? dispatch::allocate(c10::SymIntArrayRef(sizes).slice(problem.batches == 1),
                                              problem.dtype(), target.device)
                         : Tensor());
   }
-  run_gradients(target, problem, {runtime::pointer_to(found[1]), runtime::pointer_to(found[2])},
-                **fused);
-  found[0] = wanted[0] ? input_gradient(target, grad, layer) : Tensor();
+  using runtime::pointer_to;
+  const Rows x_grad{pointer_to(found[0]), problem.weight().columns};
+  run_gradients(target, problem, {pointer_to(found[1]), pointer_to(found[2]), x_grad},
+                *fused->program);
+  if (wanted[0] && !fused->gives_input) {
+    found[0] = input_gradient(target, grad, layer);
+  }
   return found;
 }
 

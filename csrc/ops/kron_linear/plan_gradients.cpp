@@ -14,6 +14,7 @@ KronLinearBackward::Args arguments(const Problem& problem, const FactorGradients
   args.grad = problem.y.matrices(args.a_rows, args.b_rows);
   args.a_grad = results.a;
   args.b_grad = results.b;
+  args.x_grad = results.x.matrices(args.a_columns, args.b_columns);
   return args;
 }
 
@@ -48,6 +49,11 @@ void offer_gradients(const Target& target, const Candidate& start, const Problem
   for (const Variant& variant : KronLinearBackward::variants) {
     const KronLinearBackward::Config& tile = variant.config;
     args.group = group_of(problem, tile);
+    if (tile.input != (results.x.data.span > 0) ||
+        (tile.input &&
+         !(args.b_rows <= tile.block_out && fits_index32(problem.adjoint(), args.group)))) {
+      continue;
+    }
     if (args.group == 0 || !runtime::runs_on(target, variant) || !variant.accepts(args)) {
       continue;
     }
@@ -57,10 +63,12 @@ void offer_gradients(const Target& target, const Candidate& start, const Problem
     }
     const auto [steps, splits] = shares.groups;
     const Index programs = problem.batches * shares.blocks() * splits;
-    const double each = 2 * tile.out_rows * tile.block_in * (tile.block_out + tile.in_rows);
-    runtime::Work work =
-        streaming(problem, shares.down, shares.across, tile.vector, each * programs * steps);
-    work.read_bytes += std::exchange(work.written_bytes, 0);
+    const double each =
+        tile.out_rows * tile.block_in * (2 * tile.block_out + (2 + tile.input) * tile.in_rows);
+    runtime::Work work = streaming(problem, shares.down + tile.input, shares.across, tile.vector,
+                                   each * programs * steps);
+    work.read_bytes +=
+        std::exchange(work.written_bytes, results.x.data.span * problem.element_bytes());
     add_partials(work, results.a.span, shares.a_splits(), problem.dtype());
     add_partials(work, results.b.span, splits, problem.dtype());
     Candidate candidate = start;

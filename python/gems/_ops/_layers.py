@@ -90,7 +90,8 @@ def edges(variant: Variant, large: bool) -> Iterator[list[Operand]]:
     less = variant.constants["VECTOR"] if variant.constants["VECTOR"] > 1 else 5
     yield layer([2], [a, (rows, columns)], dtype)
     down = 1 + variant.constants.get("BLOCKED", True)  # the tiles that b may span
-    ragged = down * rows - less, (1 if variant.kernel == "kron_linear" else down) * columns - less
+    across = 1 if variant.kernel == "kron_linear" else down
+    ragged = (1 if variant.constants.get("INPUT") else down) * rows - less, across * columns - less
     is_wide = variant.kernel == "kron_linear_wide"
     small = (8, 8) if is_wide and variant.constants["TMA"] else (5, 7) if a[0] < 32 else (11, 19)
     yield layer([7], [small, ragged], dtype, by_columns=not is_wide)

@@ -304,7 +304,7 @@ class KronLinearBackwardCalls(Calls):
         return self.of(layer, [0, 1, 2][source.chance(0.3) :])
 
     def edges(self, variant: Variant, large: bool) -> Iterator[Call]:
-        wanted = [0, 1, 2] if variant.kernel == "mixer_backward" else [1, 2]
+        wanted = [0, 1, 2] if variant.constants.get("INPUT", True) else [1, 2]
         for layer in _layers.edges(variant, large):
             yield self.of(layer, wanted)._replace(programs_per_sm=1)
 
