@@ -6,6 +6,7 @@ Each is far shorter than a launch, so one launch does three.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -18,56 +19,59 @@ from gems_kernels.common import access, elements, stream
 JOBS = 3
 
 
+class Job(NamedTuple):
+    out: Pointer
+    left: Pointer
+    right: Pointer
+    dims: Dims
+    scale: Scalar
+
+
 @triton.jit
 def _tile(
-    data: Pointer, i: tl.tensor, rows: Dim, j: tl.tensor, columns: Dim, WHICH: tl.constexpr
+    data: Pointer,
+    i: tl.tensor,
+    rows: Dim,
+    j: tl.tensor,
+    columns: Dim,
+    WHICH: tl.constexpr,
+    BY_COLUMNS: tl.constexpr,
 ) -> tl.tensor:
-    """Read the way that it lies in memory."""
-    row_stride, column_stride = rows.strides[WHICH], columns.strides[WHICH]
-    offsets = i[:, None] * row_stride + j[None, :] * column_stride
-    inside = (i < rows.size)[:, None] & (j < columns.size)[None, :]
-    if row_stride < column_stride:
-        tile = access.load(data, offsets.T, inside.T, RUN=1).T
+    if BY_COLUMNS:
+        return _tile(data, j, columns, i, rows, WHICH, False).T
     else:
-        tile = access.load(data, offsets, inside, RUN=1)
-    return tile
+        offsets = i[:, None] * rows.strides[WHICH] + j[None, :] * columns.strides[WHICH]
+        inside = (i < rows.size)[:, None] & (j < columns.size)[None, :]
+        return access.load(data, offsets, inside, RUN=1)
 
 
 @triton.jit
-def _job(
-    out: Pointer,
-    left: Pointer,
-    right: Pointer,
-    dims: Dims,
-    scale: Scalar,
-    BLOCK: tl.constexpr,
-    BLOCK_K: tl.constexpr,
-) -> None:
-    rows, columns, terms, copies = dims
-    OUT: tl.constexpr = out.dtype.element_ty
-    DTYPE: tl.constexpr = OUT if OUT.primitive_bitwidth == 16 else left.dtype.element_ty
-    height, width = copies.size * rows.size, copies.size * columns.size
-    across = tl.cdiv(width, BLOCK)
-    top = tl.program_id(0) // across * BLOCK
-    if top < height:
-        i = top + tl.arange(0, BLOCK)
-        j = tl.program_id(0) % across * BLOCK + tl.arange(0, BLOCK)
-        inside = (i < height)[:, None] & (j < width)[None, :]
-        sums = tl.zeros((BLOCK, BLOCK), tl.float32)
-        if elements.present(right):
-            for start in range(0, terms.size, BLOCK_K):
-                k = start + tl.arange(0, BLOCK_K)
-                lefts = _tile(left, i, rows, k, terms, 1).to(DTYPE)
-                rights = _tile(right, k, terms, j, columns, 2).to(DTYPE)
-                sums = tl.dot(lefts, rights, sums, input_precision="ieee")
-        else:
-            wanted = inside & ((i // rows.size)[:, None] == (j // columns.size)[None, :])
-            down, along = i % rows.size * rows.strides[1], j % columns.size * columns.strides[1]
-            for term in range(terms.size):
-                offsets = term * terms.strides[1] + down[:, None] + along[None, :]
-                sums += access.load(left, offsets, wanted, RUN=1)
-        places = i[:, None] * rows.strides[0] + j[None, :] * columns.strides[0]
-        access.store(out, places, (sums * scale.real.to(tl.float32)).to(OUT), inside, RUN=1)
+def _product(
+    job: Job, i: tl.tensor, j: tl.tensor, BLOCK_K: tl.constexpr, BY_COLUMNS: tl.constexpr
+) -> tl.tensor:
+    """BY_COLUMNS is the operand that is read so: 1 for the left, 2 for the right, or 0."""
+    rows, columns, terms, _ = job.dims
+    OUT: tl.constexpr = job.out.dtype.element_ty
+    DTYPE: tl.constexpr = OUT if OUT.primitive_bitwidth == 16 else job.left.dtype.element_ty
+    sums = tl.zeros((i.shape[0], j.shape[0]), tl.float32)
+    for start in range(0, terms.size, BLOCK_K):
+        k = start + tl.arange(0, BLOCK_K)
+        lefts = _tile(job.left, i, rows, k, terms, 1, BY_COLUMNS == 1)
+        rights = _tile(job.right, k, terms, j, columns, 2, BY_COLUMNS == 2)
+        sums = tl.dot(lefts.to(DTYPE), rights.to(DTYPE), sums, input_precision="ieee")
+    return sums
+
+
+@triton.jit
+def _copies_of_sum(job: Job, i: tl.tensor, j: tl.tensor, inside: tl.tensor) -> tl.tensor:
+    rows, columns, terms, _ = job.dims
+    wanted = inside & ((i // rows.size)[:, None] == (j // columns.size)[None, :])
+    down, along = i % rows.size * rows.strides[1], j % columns.size * columns.strides[1]
+    sums = tl.zeros((i.shape[0], j.shape[0]), tl.float32)
+    for term in range(terms.size):
+        offsets = term * terms.strides[1] + down[:, None] + along[None, :]
+        sums += access.load(job.left, offsets, wanted, RUN=1)
+    return sums
 
 
 @triton.jit
@@ -96,14 +100,33 @@ def small_products(
     Dims are (rows, columns, terms, copies), and strides (out, left, right). With no `right` the
     terms are matrices of `left`, and `out` has copies of their sum down its diagonal.
     """
+    if tl.program_id(1) == 0:
+        job = Job(out0, left0, right0, dims0, scale0)
+    elif tl.program_id(1) == 1:
+        job = Job(out1, left1, right1, dims1, scale1)
+    else:
+        job = Job(out2, left2, right2, dims2, scale2)
+    rows, columns, terms, copies = job.dims
+    height, width = copies.size * rows.size, copies.size * columns.size
+    across = tl.cdiv(width, BLOCK)
+    top = tl.program_id(0) // across * BLOCK
+    i, j = top + tl.arange(0, BLOCK), tl.program_id(0) % across * BLOCK + tl.arange(0, BLOCK)
+    inside = (i < height)[:, None] & (j < width)[None, :]
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     stream.launch_dependents(DEPENDENT_LAUNCH)
-    if tl.program_id(1) == 0:
-        _job(out0, left0, right0, dims0, scale0, BLOCK, BLOCK_K)
-    elif tl.program_id(1) == 1:
-        _job(out1, left1, right1, dims1, scale1, BLOCK, BLOCK_K)
-    else:
-        _job(out2, left2, right2, dims2, scale2, BLOCK, BLOCK_K)
+    if top < height:
+        # The branches are around the loops, so that both operands' loads are in flight together.
+        if not elements.present(job.right):
+            sums = _copies_of_sum(job, i, j, inside)
+        elif rows.strides[1] < terms.strides[1]:
+            sums = _product(job, i, j, BLOCK_K, 1)
+        elif terms.strides[2] < columns.strides[2]:
+            sums = _product(job, i, j, BLOCK_K, 2)
+        else:
+            sums = _product(job, i, j, BLOCK_K, 0)
+        result = (sums * job.scale.real.to(tl.float32)).to(out0.dtype.element_ty)
+        places = i[:, None] * rows.strides[0] + j[None, :] * columns.strides[0]
+        access.store(job.out, places, result, inside, RUN=1)
 
 
 def _variant(out: DType, left: DType, right: DType) -> Variant:
@@ -111,9 +134,11 @@ def _variant(out: DType, left: DType, right: DType) -> Variant:
     return Variant(
         "_".join(dtype.name for dtype in roles.values()),
         {f"{role}{job}": dtype for job in range(JOBS) for role, dtype in roles.items()},
-        {"BLOCK": 32, "BLOCK_K": 32 if out == left == F32 else 64},
-        warps=4,
+        {"BLOCK": 32, "BLOCK_K": 32 if out == left == F32 else 128},
+        warps=8,
         ranks={f"dims{job}": 4 for job in range(JOBS)},
+        index32=True,
+        registers=168,
         stages=1,
     )
 

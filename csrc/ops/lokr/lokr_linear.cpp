@@ -86,7 +86,8 @@ struct LokrLinearBackward {
                       kron_linear::marked(numbers, 1 + first.size() + second.size()));
     Tensors found;
     for (size_t i = 0; i < numbers.size(); ++i) {
-      found.push_back(all[numbers[i]].to(results[i].dtype));
+      const Tensor& own = all[numbers[i]];
+      found.push_back(own.scalar_type() == results[i].dtype ? own : own.to(results[i].dtype));
     }
     return found;
   }

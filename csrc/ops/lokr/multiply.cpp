@@ -37,9 +37,11 @@ class Factors {
   Factors(const Target& target, const Adapter& adapter, const Way& way, at::ScalarType dtype)
       : target_(target), parameters_(adapter.parameters()), scale_(adapter.scale) {
     const auto is_float = [](const Tensor& x) { return x.scalar_type() == at::kFloat; };
-    if (!std::ranges::all_of(parameters_, is_float)) {
-      for (Tensor& parameter : parameters_) {
-        parameter = parameter.scalar_type() == dtype ? parameter : parameter.to(dtype);
+    const bool in_float = std::ranges::all_of(parameters_, is_float);
+    for (Tensor& parameter : parameters_) {
+      parameter = in_float || parameter.scalar_type() == dtype ? parameter : parameter.to(dtype);
+      if (runtime::pointer_to(parameter).span >= runtime::kIndex32Limit) {
+        parameter = parameter.contiguous();
       }
     }
     const auto sides = way.factors(adapter);
@@ -136,10 +138,11 @@ class Factors {
 }  // namespace
 
 bool suits_kernels(const Tensor& input, const Adapter& adapter) {
-  const auto is_real = [](const Tensor& x) { return x.numel() > 0 && x.is_floating_point(); };
-  return is_real(input) && input.element_size() <= 4 &&
-         std::ranges::all_of(adapter.first, is_real) &&
-         std::ranges::all_of(adapter.second, is_real);
+  const auto suits = [](const Tensor& x) {
+    return x.numel() > 0 && std::max(x.size(0), x.size(1)) <= kLongestSide;
+  };
+  return input.numel() > 0 && input.is_floating_point() && input.element_size() <= 4 &&
+         std::ranges::all_of(adapter.first, suits) && std::ranges::all_of(adapter.second, suits);
 }
 
 Tensor multiply(const Target& target, c10::IntArrayRef sizes, const Tensor& input,
@@ -196,9 +199,9 @@ Tensors differentiate(const Target& target, const Tensor& grad, const Tensor& in
   Tensors found(wanted.size());
   factors.split(of_factors, wanted, found);
   if (wanted[0]) {
-    found[0] = flowing.reshape(input.sizes());
+    found[0] = flowing.view(input.sizes());
     if (weight.defined()) {
-      as_matrix(found[0]).addmm_(grads, weight);
+      with_width(flowing, tokens.size(1)).addmm_(grads, weight);
     }
   }
   return found;

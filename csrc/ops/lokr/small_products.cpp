@@ -37,6 +37,17 @@ void SmallProducts::collect(const View& out, const View& source, double scale) {
   jobs_.back().terms = {source.sizes[0] / out.sizes[0], {0, next, 0}};
 }
 
+void SmallProducts::price(const runtime::Target& target, runtime::Candidate& candidate, Index rows,
+                          Index columns, Index terms) {
+  const auto& variant = kernels::SmallProducts::variants[0];  // the others differ only in dtypes
+  const Index tiles =
+      ceil_div(rows, variant.config.block) * ceil_div(columns, variant.config.block);
+  candidate.launch("gems_small_products",
+                   runtime::scheduled(target, {.written_bytes = 2.0 * rows * columns}, tiles,
+                                      ceil_div(terms, variant.config.block_k),
+                                      runtime::occupancy(target, variant)));
+}
+
 void SmallProducts::launch(const runtime::Target& target) const {
   for (c10::ArrayRef<Job> left = jobs_; !left.empty();) {
     runtime::Plan<kernels::SmallProducts> plan;

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "ops/kron_linear/multiply.h"
+#include "ops/lokr/small_products.h"
 #include "ops/matmul/multiply.h"
 #include "runtime/choice.h"
 
@@ -17,24 +18,29 @@ using runtime::Target;
 using Form = Way::Form;
 using Problems = c10::SmallVector<Problem, 2>;  // one for each stage
 
+// A stage takes the host about as long as so many calls of operators, with its views and its
+// choice.
+constexpr int kCallsInAStage = 8;
+
 Sides sides_of(at::TensorList parts) { return {parts.front().size(0), parts.back().size(1)}; }
 
-// Pricing every way takes a millisecond, so lengths that are within half of another share a choice.
+// Pricing every way is slow, and a batch's length may change at each step. So similar ones share a
+// choice.
 Index rounded_tokens(const at::Tensor& input) {
   const uint64_t tokens = input.numel() / input.size(-1);
   return runtime::round_up(tokens, std::max<Index>(std::bit_floor(tokens) / 2, 1));
 }
 
+// Of an adapter whose second factor has two parts.
 void for_each_way(const Adapter& adapter, Index element_bytes, c10::function_ref<void(Way)> visit) {
   visit({});
-  if (adapter.second.size() == 1) {
-    return;
-  }
   const Sides a = sides_of(adapter.first), b = sides_of(adapter.second);
+  const Index rank = adapter.second[0].size(1);
   for (const auto& [form, rows, width] : {std::tuple(Form::kWithDown, a.rows, b.rows),
                                           std::tuple(Form::kWithUp, a.columns, b.columns)}) {
     // A fold stays within a token, for its zeros would carry a NaN to the next.
-    for (Index fold = 1; rows % fold == 0; fold *= 2) {
+    for (Index fold = 1; rows % fold == 0 && fold * std::max(width, rank) <= kLongestSide;
+         fold *= 2) {
       visit({form, fold});
       if (fold * width * element_bytes % runtime::kSectorBytes == 0) {
         break;
@@ -77,11 +83,11 @@ Way choose(const Target& target, const at::Tensor& input, const Adapter& adapter
       const auto factors = way.factors(adapter);
       const Problems problems = problems_of(way, factors, tokens * input.size(-1), dtype);
       Candidate candidate = choice.candidate().note(way.label());
-      candidate.with_calls(problems.size());
-      candidate.with_scratch(problems.size() > 1 ? problems[0].y.data.bytes() : 0);
-      const double built = Factor::fresh(factors[1], 1, dtype).matrices.data.bytes();
-      if (price(candidate.launch("weight_built", {.launches = 1, .written_bytes = built}),
-                problems)) {
+      if (problems.size() > 1) {
+        candidate.with_scratch(problems[0].y.data.bytes());
+      }
+      SmallProducts::price(target, candidate, factors[1].rows, factors[1].columns, 1);
+      if (price(candidate, problems)) {
         choice.offer(candidate, way);
       }
     });
@@ -134,7 +140,7 @@ Way choose_forward(const Target& target, const at::Tensor& input, const Adapter&
       last.bias.data.span /= addend == Addend::kShared ? last.tokens : 1;
     }
     for (const Problem& problem : problems) {
-      kron_linear::price_multiply(target, candidate, problem);
+      kron_linear::price_multiply(target, candidate.with_calls(kCallsInAStage), problem);
     }
     return true;
   };
@@ -145,12 +151,18 @@ Way choose_backward(const Target& target, const at::Tensor& input, const Adapter
                     bool wants_input) {
   const auto price = [&](Candidate& candidate, const Problems& problems) {
     if (problems.size() > 1) {
-      kron_linear::price_multiply(target, candidate, problems[0]);  // only the input was saved
+      // Only the input was saved.
+      kron_linear::price_multiply(target, candidate.with_calls(kCallsInAStage), problems[0]);
     }
+    // From the gradient of a whole b, its parts' are sums along its sides.
+    const Sides b = problems[0].factors.back();
+    SmallProducts::price(target, candidate, 1, 1,
+                         problems.size() > 1 ? 1 : std::max(b.rows, b.columns));
     for (const Problem& problem : problems) {
       dispatch::Wanted wanted(1 + problem.factors.size(), true);
       wanted[0] = wants_input || &problem != &problems[0];
-      kron_linear::price_differentiate(target, candidate, problem, wanted);
+      kron_linear::price_differentiate(target, candidate.with_calls(kCallsInAStage), problem,
+                                       wanted);
     }
     return true;
   };
