@@ -113,7 +113,8 @@ def fit(records: Sequence[Record], start: Rates, device: str) -> Rates:
     """`device` is where the problems are rehearsed, and where the fit runs."""
     trials = _Trials(records, device)
     kernels = {f"gems_{variant.kernel}" for variant in variants().values()}
-    wider = {x for name in trials.names if name not in variants() for x in profiles.fallbacks(name)}
+    others = (name for name in trials.names if not name.startswith("gems_"))
+    wider = {x for name in others for x in profiles.fallbacks(name)}
     kept = {name for name in start if name in variants() or not name.startswith("gems_")}
     names = [*trials.names, *sorted((kernels | kept | wider) - trials.names.keys())]
     numbers: dict[Hashable, int] = {}
