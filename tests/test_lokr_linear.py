@@ -10,7 +10,7 @@ from gems import _C
 from support import DEVICE
 from support import tensors as t
 from support.candidates import candidates, taking
-from support.compare import assert_close, assert_equal, references, with_gradients
+from support.compare import assert_equal, assert_within_rounding, references, with_gradients
 from support.launches import on_a_whole_gpu
 from support.tensors import bf16, f16, f32, f64
 
@@ -176,7 +176,7 @@ def test_layers_of_real_models(a, b, parameters):
     want = with_gradients(exactly, inputs)
     for way in candidates(partial(layer, lokr_linear, *inputs)):
         with taking(way.label):
-            assert_close(with_gradients(partial(layer, lokr_linear), inputs), want, bf16)
+            assert_within_rounding(with_gradients(partial(layer, lokr_linear), inputs), want, bf16)
 
 
 @each(

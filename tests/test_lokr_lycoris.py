@@ -78,6 +78,16 @@ def test_a_16_bit_base(adapters, linear, bypass_mode, must_launch):
     assert_agree(*models, t.normal(2, 3, IN, dtype=t.bf16), t.bf16)
 
 
+@each("shape", [(), (3, 1)])
+def test_a_multiplier_that_is_trained(shape):
+    models = twins(Adapted(mlp(), bypass_mode=True))
+    for model in models:
+        model.strength = nn.Parameter(t.full(0.5, *shape))
+        for layer in model.networks[0].loras:
+            vars(layer)["multiplier"] = model.strength
+    assert_agree(*models)
+
+
 @each_mode
 def test_autocast(bypass_mode, must_launch):
     x, models = t.normal(2, 3, IN), twins(Adapted(mlp(), bypass_mode=bypass_mode))
@@ -111,10 +121,10 @@ def test_what_is_left_alone_is_reported(must_launch):
 
 
 def test_dora_is_left_alone():
-    report = gems.lokr.patch(Adapted(mlp(), weight_decompose=True).networks[0])
+    report = gems.lokr.patch(Adapted(mlp(), networks=2, weight_decompose=True).base)
     assert str(report).splitlines() == [
-        "gems took 0 of 2 LoKr layers",
-        "  left lycoris_0 and 1 more: DoRA needs the norms of the whole weight",
+        "gems took 0 of 4 LoKr layers",
+        "  left lycoris_0 and 3 more: DoRA needs the norms of the whole weight",
     ]
 
 

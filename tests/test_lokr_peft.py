@@ -4,6 +4,7 @@ import copy
 import io
 import math
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -129,6 +130,46 @@ def test_what_is_attached_to_a_base_layer_still_runs(change, must_launch, reques
     assert_agree(*models)
 
 
+@each("hooked_first", [False, True])
+def test_accelerates_hooks_before_or_after_the_patch(hooked_first):
+    hooks = pytest.importorskip("accelerate.hooks")
+    stock = with_peft(mlp())
+    model = copy.deepcopy(stock)
+    layer = model.base_model.model[0]
+    steps = [
+        lambda: gems.lokr.patch(model),
+        lambda: hooks.add_hook_to_module(layer, hooks.ModelHook()),
+    ]
+    for change in steps[:: -1 if hooked_first else 1]:
+        change()
+    with Calls() as calls:
+        layer(torch.empty(IN, device=DEVICE).fill_(1))
+    assert "aten::addmm" not in calls.names
+    assert_agree(stock, model)
+    kept = layer._old_forward
+    gems.lokr.unpatch(model)
+    assert_agree(stock, model)
+    assert_close(kept(x := t.normal(IN)), layer(x))
+
+
+def test_a_scale_that_is_trained(must_launch):
+    models = twins(with_peft(mlp()))
+    for model in models:
+        model.strength = nn.Parameter(t.full(0.5))
+
+    def scaled(model, x):
+        model.base_model.model[0].set_scale("default", model.strength)
+        return model(x)
+
+    x = t.normal(3, IN)
+    assert_close(*(step(model, x, call=partial(scaled, model)) for model in models))
+
+
+def test_sparse_tokens():
+    x = t.sparse(3, IN).to_sparse()
+    assert_close(*(model(x) for model in twins(with_peft(mlp()))))
+
+
 def test_jagged_tokens():
     rows, offsets = t.normal(5, IN), torch.tensor([0, 2, 5], device=DEVICE)
     x = torch.nested.nested_tensor_from_jagged(rows, offsets)
@@ -214,6 +255,15 @@ def test_merging_into_float8(must_launch):
     want = weight.float() + stock.get_delta_weight("default")
     patched.merge()
     torch.testing.assert_close(weight.float(), want, rtol=2**-4, atol=2**-10)
+
+
+def test_a_float8_weight_that_its_layer_scales_is_not_merged_into():
+    layer = twins(with_peft(mlp()))[1].base_model.model[0]
+    base = layer.base_layer.to(torch.float8_e4m3fn)
+    base.forward, before = lambda x: 8 * x @ base.weight.float().T, base.weight.float().clone()
+    with pytest.raises(RuntimeError, match="Float8"):
+        layer.merge()
+    assert not layer.merged and torch.equal(base.weight.float(), before)
 
 
 def test_a_base_layer_of_another_class_merges_as_before(launches):

@@ -147,7 +147,10 @@ def captured(functions, names, dtype):
         for name in names:
             assert_close(results[name], step(THEIRS[name], name, groups[name]))
 
-captured(OURS, list(OURS), torch.float32)
+# A LoKr layer's base product is cuBLAS's, which the references of the others then start.
+layers = [name for name in OURS if "lokr" in name]
+captured(OURS, [name for name in OURS if name not in layers], torch.float32)
+captured(OURS, layers, torch.float32)
 with gems.enable():
     captured(THEIRS, ["kron", "outer", "gather"], torch.float64)
 """

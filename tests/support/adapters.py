@@ -8,7 +8,7 @@ from torch import nn
 import gems
 from support import DEVICE
 from support import tensors as t
-from support.compare import assert_close
+from support.compare import assert_close, assert_within_rounding
 
 IN, MIDDLE, OUT = 48, 64, 36
 
@@ -67,10 +67,8 @@ def assert_agree(stock, patched, x=None, computed_in=None, seed=1):
 
 
 def assert_near(got, want, computed_in=None):
-    """In 16 bits the two round in different places, so they are held to a share of a norm."""
+    """In 16 bits both round their steps, and in different places."""
+    assert [x.dtype for x in got] == [x.dtype for x in want]
     if computed_in is None:
         return assert_close(got, want)
-    for ours, theirs in zip(got, want, strict=True):
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        error, size = (x.float().norm() for x in (ours - theirs, theirs))
-        assert error <= 4 * torch.finfo(computed_in).eps * size
+    assert_within_rounding(got, want, computed_in, steps=4)

@@ -192,16 +192,19 @@ def adapters(mesh, launches):
     initial = copy.deepcopy(stock)
     (stock(tokens).square().sum() / RANKS).backward()
     torch.optim.SGD(stock.parameters(), lr=0.01).step()
-    stock.merge_adapter()
+    merged = copy.deepcopy(stock)
+    merged.merge_adapter()
     for wrap in (torch.nn.parallel.DistributedDataParallel, partial(fully_shard, mesh=mesh)):
         model = twins(initial)[1]
         launches.clear()
         wrapped = wrap(model)
         wrapped(tokens[dist.get_rank()]).square().sum().backward()
         torch.optim.SGD(model.parameters(), lr=0.01).step()
-        model.merge_adapter()
         assert "small_products" in launches.kernels
         assert_close([whole(x) for x in model.parameters()], list(stock.parameters()))
+        if DEVICE == "cpu":  # gloo crashes as DTensor gathers the factors on a GPU
+            model.merge_adapter()
+            assert_close([whole(x) for x in model.parameters()], list(merged.parameters()))
 
 
 def run(rank, job, store):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import importlib
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch.nn import Module
 
-from gems.lokr._layer import Patched
+from gems.lokr._layer import Patched, change_class
 
 __all__ = ["Report", "patch", "unpatch"]
 
@@ -67,17 +68,21 @@ _LIBRARIES = (
 _LISTS = ("loras", "unet_loras", "text_encoder_loras", "_lycoris_wrappers")
 
 
-def _modules(function: str, model: Module) -> Iterator[tuple[str, Module]]:
+def _names(function: str, model: Module) -> dict[Any, str]:
+    """Of its modules, and of LyCORIS's layers. No two are the same."""
     if not isinstance(model, Module):
         raise TypeError(
             f"gems.lokr.{function}: expected a torch.nn.Module, got a {type(model).__name__}; "
             "of a pipeline, pass the part that has the adapters"
         )
-    for name, module in model.named_modules():
-        yield name, module
-        for own in (vars(module).get(x) for x in _LISTS):
-            if isinstance(own, list):
-                yield from ((x.lora_name, x) for x in own if hasattr(x, "lora_name"))
+    names = {module: name for name, module in model.named_modules()}
+    counts = collections.Counter(names.values())
+    lists = (vars(module).get(x) for module in model.modules() for x in _LISTS)
+    for layer in itertools.chain.from_iterable(x for x in lists if isinstance(x, list)):
+        if hasattr(layer, "lora_name") and layer not in names:
+            counts[name := layer.lora_name] += 1
+            names[layer] = name if counts[name] == 1 else f"{name} ({counts[name]})"
+    return names
 
 
 def patch(model: Module) -> Report:
@@ -85,7 +90,7 @@ def patch(model: Module) -> Report:
 
     `model` has peft's adapters, or is a LyCORIS network or a model that one was applied to.
     """
-    names = {layer: name for name, layer in _modules("patch", model)}
+    names = _names("patch", model)
     owners = {x: library for x in names for library in _LIBRARIES if library.owns(x)}
     if not owners:
         raise ValueError(
@@ -101,18 +106,18 @@ def patch(model: Module) -> Report:
             if reason := (ours.objection(layer) if ours else unknown):
                 left[names[layer]] = reason
                 continue
-            layer.__class__ = classes[library][type(layer)]
+            change_class(layer, ours)
         taken.append(names[layer])
     return Report(tuple(taken), left)
 
 
 def unpatch(model: Module) -> None:
     """Undoes `patch`. Layers that were not patched stay as they are."""
-    layers = {x: name for name, x in _modules("unpatch", model) if isinstance(x, Patched)}
+    layers = {x: name for x, name in _names("unpatch", model).items() if isinstance(x, Patched)}
     for layer, name in layers.items():
         if "stock" not in vars(type(layer)):
             raise RuntimeError(
                 f"gems.lokr.unpatch: {name} has become a {type(layer).__name__} since the patch"
             )
     for layer in layers:
-        layer.__class__ = layer.stock
+        change_class(layer, layer.stock)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -34,19 +35,27 @@ class Patched:
         return twin
 
 
+def change_class(layer: Any, new: Any) -> None:
+    """accelerate's hooks keep the layer's bound `forward`, which must follow."""
+    for name in ("forward", "_old_forward"):
+        if vars(layer).get(name) == MethodType(type(layer).forward, layer):
+            setattr(layer, name, MethodType(new.forward, layer))
+    layer.__class__ = new
+
+
 class Adapter(NamedTuple):
     """The weight `scale * kron(a, b)`. Each factor is one matrix, or two whose product it is."""
 
     first: list[Tensor]
     second: list[Tensor]
-    scale: float
+    scale: float | Tensor
 
     def apply(self, x: Tensor, weight: Tensor | None, addend: Tensor | None) -> Tensor:
         """`addend + x @ (weight + its own).T`"""
         first, second, scale = self
         # Inductor's cache can keep an old value of a float that an operator takes, but not of one
         # that multiplies a tensor.
-        if torch.compiler.is_compiling():
+        if isinstance(scale, Tensor) or torch.compiler.is_compiling():
             first, scale = [first[0] * scale, *first[1:]], 1.0
         result: Tensor = _lokr_linear(x, weight, addend, first, second, scale)
         return result
@@ -61,8 +70,8 @@ class Adapter(NamedTuple):
 
 
 def is_dense(x: Tensor) -> bool:
-    """The operator takes neither nested tensors nor DTensors."""
-    return not (x.is_nested or hasattr(x, "device_mesh"))
+    """The operator takes no sparse or nested tensors, nor DTensors."""
+    return x.layout == torch.strided and not (x.is_nested or hasattr(x, "device_mesh"))
 
 
 def is_plain(weight: Tensor) -> bool:
@@ -72,13 +81,16 @@ def is_plain(weight: Tensor) -> bool:
 
 def can_merge_into(base: nn.Module) -> bool:
     """A layer with a forward pass of its own may scale or decode its weight."""
-    if type(base).forward not in _STOCK_FORWARDS:
+    # The hooks of accelerate and diffusers only move or cast it.
+    is_hooked = hasattr(base, "_hf_hook") or hasattr(base, "_diffusers_hook")
+    own = getattr(base, "_lycoris_original_forward", base.forward)
+    if (type(base).forward if is_hooked else getattr(own, "__func__", own)) not in _STOCK_FORWARDS:
         return False
     weight: Any = base.weight
     return is_plain(weight if is_dense(weight) else weight.to_local())
 
 
-def merge(weight: Tensor, a: Tensor, b: Tensor, scale: float) -> None:
+def merge(weight: Tensor, a: Tensor, b: Tensor, scale: float | Tensor) -> None:
     """The product lies in the weight's elements in order, whatever its shape."""
     if not is_dense(weight):
         import gems.dtensor  # noqa: F401
@@ -87,7 +99,7 @@ def merge(weight: Tensor, a: Tensor, b: Tensor, scale: float) -> None:
         x * y for x, y in zip((1,) * (b.dim() - a.dim()) + a.shape, b.shape, strict=True)
     )
     target = weight if weight.shape == shape else weight.view(shape)
-    torch.ops.gems.addkron_(target, a.detach(), b.detach(), alpha=scale)
+    torch.ops.gems.addkron_(target, a.detach(), b.detach(), alpha=float(scale))
 
 
 def kept_rows(count: int, probability: float, rescales: bool, like: Tensor) -> Tensor:

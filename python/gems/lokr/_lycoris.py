@@ -49,20 +49,21 @@ class LokrModule(Patched, lokr.LokrModule):
             return adapter.apply(x, base.weight, base.bias)
         return adapter.added_to(forward(x, *args, **kwargs), x)
 
-    def _takes(self, x: Tensor) -> bool:
-        """LyCORIS moves the parameters to the input at each call, if they are elsewhere."""
-        return _layer.is_dense(x) and x.device == self.device
+    def _takes(self, x: Tensor, scale: float | Tensor) -> bool:
+        """LyCORIS also takes parameters on another device, and a scale for each sample."""
+        is_number = not isinstance(scale, Tensor) or scale.dim() == 0
+        return is_number and _layer.is_dense(x) and x.device == self.device
 
     def bypass_forward(self, x: Tensor, scale: float = 1) -> Any:
         """Of the kinds of dropout, LyCORIS applies the plain one here, and the rank's below."""
-        if not self._takes(x):
+        if not self._takes(x, scale):
             return self.stock.bypass_forward(self, x, scale)
-        if self.training and self.dropout:
+        if self.dropout and self.drop.training:
             return self.org_forward(x) + self.drop(self._with_scalar(scale).apply(x, None, None))
         return self._adapted(self._with_scalar(scale), x)
 
     def _rebuild_forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if not self._takes(x):
+        if not self._takes(x, self.multiplier):
             return self.stock._rebuild_forward(self, x, *args, **kwargs)
         adapter = self._with_scalar(self.multiplier)
         if self.training and self.rank_dropout:

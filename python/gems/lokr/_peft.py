@@ -17,7 +17,6 @@ def _calls_only_linear(base: nn.Module) -> bool:
     """Whether a call of the module is F.linear, with no hook that would miss it."""
     return (
         type(base) is nn.Linear
-        and _layer.is_plain(base.weight)
         and "forward" not in base.__dict__
         and not (base._forward_hooks or base._forward_pre_hooks)
         and not (base._backward_hooks or base._backward_pre_hooks)
@@ -26,12 +25,16 @@ def _calls_only_linear(base: nn.Module) -> bool:
 
 
 class _Layer(Patched, peft_layer.LoKrLayer):
+    def _parts(self, factor: str, name: str) -> list[Tensor]:
+        """A ParameterDict keeps its items as attributes, which are twice as fast to get."""
+        held = self._modules
+        if name in held[factor]._keys:
+            return [getattr(held[factor], name)]
+        return [getattr(held[factor + "_a"], name), getattr(held[factor + "_b"], name)]
+
     def _adapter(self, name: str) -> Adapter:
-        a, b = self.lokr_w1, self.lokr_w2
         return Adapter(
-            [a[name]] if name in a else [self.lokr_w1_a[name], self.lokr_w1_b[name]],
-            [b[name]] if name in b else [self.lokr_w2_a[name], self.lokr_w2_b[name]],
-            self.scaling[name],
+            self._parts("lokr_w1", name), self._parts("lokr_w2", name), self.scaling[name]
         )
 
     def _factors(self, name: str) -> tuple[Tensor, Tensor]:
@@ -48,24 +51,24 @@ class _Layer(Patched, peft_layer.LoKrLayer):
             torch.rand(1)  # as peft does, so that a seeded run goes on to draw the same numbers
         return False
 
-    def _start(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
-        """The base layer's result, or None if the first adapter is to compute it too."""
-        result: Tensor = self.base_layer(x, *args, **kwargs)
+    def _adapted(self, names: list[str], x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        result = self.base_layer(x, *args, **kwargs)
+        for name in names:
+            if not (self.training and self._is_dropped(name)):
+                result = self._add(result, name, x)
         return result
 
-    def _add(self, result: Tensor | None, name: str, x: Tensor) -> Tensor:
-        base = self.base_layer(x) if result is None else result
-        total: Tensor = base + self._get_delta_activations(name, x)
-        return total
+    def _add(self, result: Tensor, name: str, x: Tensor) -> Any:
+        return result + self._get_delta_activations(name, x)
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if self.disable_adapters or self.merged:
+        if not isinstance(self, Patched):  # a hook kept this method past `unpatch`
+            return type(self).forward(self, x, *args, **kwargs)
+        if self._disable_adapters or self.merged_adapters:
             return self.stock.forward(self, x, *args, **kwargs)
-        result = self._start(x, *args, **kwargs)
-        for name in self.active_adapters:
-            if name in self.scaling and not (self.training and self._is_dropped(name)):
-                result = self._add(result, name, x)
-        return (self.base_layer(x) if result is None else result).to(x.dtype)
+        names = [name for name in self.active_adapters if name in self.scaling]
+        result = self._adapted(names, x, *args, **kwargs)
+        return result if result.dtype == x.dtype else result.to(x.dtype)
 
     @torch.no_grad()
     def merge(self, safe_merge: bool = False, adapter_names: list[str] | None = None) -> None:
@@ -100,17 +103,25 @@ class _Layer(Patched, peft_layer.LoKrLayer):
 class Linear(_Layer, peft_layer.Linear):
     stock = peft_layer.Linear
 
-    def _start(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
-        is_ours = not (args or kwargs) and _calls_only_linear(self.base_layer)
-        return None if is_ours else super()._start(x, *args, **kwargs)
+    def _is_one_call(self, name: str, x: Tensor) -> bool:
+        return not (self.training and self.rank_dropout[name]) and _layer.is_dense(x)
 
-    def _add(self, result: Tensor | None, name: str, x: Tensor) -> Tensor:
-        if (self.training and self.rank_dropout[name]) or not _layer.is_dense(x):
-            return super()._add(result, name, x)
-        if result is None:
-            base = self.base_layer
-            return self._adapter(name).apply(x, base.weight, base.bias)
-        return self._adapter(name).added_to(result, x)
+    def _adapted(self, names: list[str], x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """A lone adapter on a plain layer computes that layer too."""
+        base = self.base_layer
+        if len(names) != 1 or args or kwargs or not _calls_only_linear(base):
+            return super()._adapted(names, x, *args, **kwargs)
+        (name,), weight = names, base.weight
+        if not (self._is_one_call(name, x) and _layer.is_plain(weight)):
+            return super()._adapted(names, x)
+        if self.training and self._is_dropped(name):
+            return base(x)
+        return self._adapter(name).apply(x, weight, base.bias)
+
+    def _add(self, result: Tensor, name: str, x: Tensor) -> Any:
+        if self._is_one_call(name, x):
+            return self._adapter(name).added_to(result, x)
+        return super()._add(result, name, x)
 
     def _get_delta_activations(self, name: str, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         if not _layer.is_dense(x):
