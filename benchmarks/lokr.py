@@ -6,6 +6,7 @@ import argparse
 import copy
 import json
 import logging
+import math
 import statistics
 import time
 import types
@@ -23,6 +24,7 @@ from torch.nn import Module
 import gems
 
 LAYERS, RANK = 4, 16
+ROUND_SECONDS = 0.12  # of one contender's steps
 _NAMES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
 WIDTHS = {"llama": (4096, 14336, 32, 8), "qwen2": (3584, 18944, 28, 4)}  # Llama 3 8B, Qwen2 7B
 DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
@@ -143,10 +145,12 @@ def step(contender: Contender, input: Tensor, grad: Tensor) -> None:
     contender.model(inputs_embeds=input).last_hidden_state.backward(grad)
 
 
-def _measure(contender: Contender, input: Tensor, grad: Tensor, steps: int) -> tuple[float, float]:
+def _measure(contender: Contender, input: Tensor, grad: Tensor) -> tuple[float, float]:
     """The steps run back to back, as in training, so that the host can get ahead of the GPU."""
+    start = time.perf_counter()
     step(contender, input, grad)
     torch.cuda.synchronize()
+    steps = math.ceil(ROUND_SECONDS / (time.perf_counter() - start))
     torch.cuda.reset_peak_memory_stats()
     gradients = sum(x.nbytes for x in (input, *contender.trained))
     before, start = torch.cuda.memory_allocated() - gradients, time.perf_counter()
@@ -164,10 +168,7 @@ def compare(kind: str, made: Mapping[str, Contender], tokens: int, rounds: int) 
     runs: dict[str, list[tuple[float, float]]] = {name: [] for name in made}
     for _ in range(rounds):
         for name, contender in made.items():
-            is_slow = name.startswith("peft, fp32")
-            runs[name].append(
-                _measure(contender, input.requires_grad_(), grad, 1 if is_slow else 3)
-            )
+            runs[name].append(_measure(contender, input.requires_grad_(), grad))
     for name, own in runs.items():
         times, peaks = zip(*own, strict=True)
         yield Result(kind, tokens, name, statistics.median(times), max(peaks))
@@ -186,6 +187,7 @@ def main() -> None:
     print(f"On {torch.cuda.get_device_name()}: a step in ms, over LoRA's, and its peak in MiB")
     results: list[Result] = []
     for kind in options.models:
+        torch.compiler.reset()  # LyCORIS compiles for some shapes, up to a limit
         every = contenders(base_model(kind, WIDTHS[kind]))
         made = {name: make() for name, make in every if not any(x in name for x in options.without)}
         for tokens in options.tokens:
