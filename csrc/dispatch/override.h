@@ -108,7 +108,7 @@ class Override<Form, kComposite, R(Args...)> {
   template <class Ours, class Theirs>
   static R route(Ours ours, Theirs theirs, Args... args) {
     const at::Tensor& first = std::get<0>(std::tie(args...));
-    if (!on_->load(std::memory_order_relaxed) || !is_on_a_gpu(first)) {
+    if (!on_->load(std::memory_order_relaxed) || !is_on_a_gpu(first) || Unrouted::holds()) {
       return theirs(args...);
     }
     const LoggedCall logged(name_, args...);

@@ -168,6 +168,7 @@ void multiply_add(const runtime::Target& target, Tensor out, const Tensor& bias,
                                   : "cuBLAS: a product of float64 or complex matrices")) {
     return;
   }
+  const dispatch::Unrouted unrouted;
   has_bias ? at::baddbmm_out(out, addend, a, b, beta, alpha)
            : at::baddbmm_out(out, out, a, b, 0, alpha);
 }
