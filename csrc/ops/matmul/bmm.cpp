@@ -119,7 +119,13 @@ struct Baddbmm {
     return check_as(name, self, batch1, batch2, beta, alpha);
   }
 
-  static constexpr auto run = multiply_add;
+  // As in BLAS, the batches are not read at alpha = 0.
+  static void run(const runtime::Target& target, const Tensor& out, const Tensor& self,
+                  const Tensor& a, const Tensor& b, const Scalar& beta, const Scalar& alpha) {
+    is_zero(alpha, out.scalar_type())
+        ? multiply_add(target, out, self, a.narrow(2, 0, 0), b.narrow(1, 0, 0), beta, alpha)
+        : multiply_add(target, out, self, a, b, beta, alpha);
+  }
 
   static Tensor on_aten(const Tensor& self, const Tensor& batch1, const Tensor& batch2,
                         const Scalar& beta, const Scalar& alpha) {
