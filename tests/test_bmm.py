@@ -4,8 +4,10 @@ import torch
 from gems import _C
 from support import ARCH, ON_GPU
 from support import tensors as t
+from support.candidates import candidates
 from support.compare import assert_equal, assert_slices, exactly
 from support.contract import each
+from support.launches import on_a_whole_gpu
 from support.processes import python
 from support.products import BatchedProductContract
 from support.tensors import f16
@@ -96,6 +98,24 @@ class TestFp32:
         assert_equal(bmm(a, b), exactly(torch.bmm, a, b))
 
 
+@on_a_whole_gpu
+@each("dtype, name", [(t.f16, "fp16"), (t.bf16, "bf16")])
+@each("columns", [1, 64])
+def test_k_is_not_split_where_pytorch_forbids_it(dtype, name, columns):
+    settings, setting = torch.backends.cuda.matmul, f"allow_{name}_reduced_precision_reduction"
+    a, b = (t.junk(*shape, dtype=dtype) for shape in shapes(1, 16, 16384, columns))
+
+    def labels():
+        return " ".join(x.label for x in candidates(lambda: bmm(a, b)))
+
+    assert "splits" in labels()
+    try:
+        setattr(settings, setting, (False, False))
+        assert "splits" not in labels()
+    finally:
+        setattr(settings, setting, (False, True))
+
+
 def test_tf32_only_where_pytorch_allows_it():
     """Each in a process of its own: PyTorch refuses a mix of the two spellings."""
     settings = {
@@ -105,9 +125,10 @@ def test_tf32_only_where_pytorch_allows_it():
         "torch.backends.cuda.matmul.fp32_precision = 'tf32'": True,
         "torch.backends.fp32_precision = 'tf32'": True,
         "torch.backends.cuda.matmul.fp32_precision = 'ieee'": False,
+        "torch.backends.fp32_precision = 'tf32'; os.environ['NVIDIA_TF32_OVERRIDE'] = '0'": False,
     }
     script = f"""
-import multiprocessing, torch, gems
+import multiprocessing, os, torch, gems
 from gems import _C
 
 def check(setting, tf32):

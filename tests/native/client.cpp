@@ -25,6 +25,16 @@ int main(int, char** argv) {
   TORCH_CHECK(gems::baddbmm_out(empty(), a, a, b, 2, 3).allclose(sums, 1e-4, 1e-4));
   TORCH_CHECK(gems::baddbmm_(out = a.clone(), a, b, 2, 3).allclose(sums, 1e-4, 1e-4));
 
+  {
+    // TF32 would drop the low bit. Only the GPU's large products would use it.
+    const at::Tensor fine = at::full({4, 1024, 1024}, 1 + 0x1p-20, options);
+    const at::Tensor identity = at::eye(1024, options).expand_as(fine);
+    at::globalContext().setAllowTF32CuBLAS(true);
+    const at::NoTF32Guard exact;
+    TORCH_CHECK(gems::bmm(fine, identity).equal(fine));
+    at::globalContext().setAllowTF32CuBLAS(false);
+  }
+
   const at::Tensor weight = at::kron(matrix, matrix), tokens = at::randn({5, 16}, options);
   TORCH_CHECK(gems::bkron(a, matrix)[1].equal(at::kron(a[1], matrix)));
   TORCH_CHECK(gems::bkron_out(empty(), matrix, matrix).equal(weight));

@@ -4,7 +4,8 @@
 #include <ATen/TensorUtils.h>
 #include <c10/util/accumulate.h>
 
-#include "ops/matmul/multiply.h"
+#include "ops/matmul/arithmetic.h"
+#include "ops/matmul/product.h"
 
 namespace gems::ops::kron_linear {
 
@@ -50,8 +51,8 @@ Problem Problem::adjoint() const {
 }
 
 runtime::Key Problem::key() const {
-  runtime::Key key(batches, tokens, is_plain(), is_in_place(), matmul::allows_tf32(),
-                   std::ssize(factors));
+  runtime::Key key(batches, tokens, is_plain(), is_in_place(),
+                   static_cast<Index>(matmul::arithmetic_for(dtype())), std::ssize(factors));
   for (const Rows& rows : {x, y, bias}) {
     key.add(rows.data, rows.stride, rows.step);
   }

@@ -4,7 +4,7 @@
 
 #include "ops/kron_linear/multiply.h"
 #include "ops/lokr/small_products.h"
-#include "ops/matmul/multiply.h"
+#include "ops/matmul/arithmetic.h"
 #include "runtime/choice.h"
 
 namespace gems::ops::lokr {
@@ -76,8 +76,9 @@ Way choose(const Target& target, const at::Tensor& input, const Adapter& adapter
   const Index tokens = rounded_tokens(input);
   const at::ScalarType dtype = input.scalar_type();
   const Sides a = sides_of(adapter.first);
-  runtime::Key key(pass, tokens, static_cast<Index>(dtype), matmul::allows_tf32(), a.rows,
-                   a.columns, adapter.second[0].sizes(), adapter.second[1].sizes());
+  runtime::Key key(pass, tokens, static_cast<Index>(dtype),
+                   static_cast<Index>(matmul::arithmetic_for(dtype)), a.rows, a.columns,
+                   adapter.second[0].sizes(), adapter.second[1].sizes());
   return *runtime::choose<Way>(target, key, [&](runtime::Choice<Way>& choice) {
     for_each_way(adapter, input.element_size(), [&](Way way) {
       const auto factors = way.factors(adapter);

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "ops/aten_work.h"
+#include "ops/matmul/arithmetic.h"
 #include "ops/matmul/tiling.h"
 #include "ops/pack.h"
 
@@ -75,7 +76,7 @@ std::pair<std::string, Tiling> with_a_vector(const Product& product, Rival rival
 
 std::pair<std::string, Tiling> of_matrices(const Target& target, const Product& product) {
   constexpr Index kShortSide = 16, kFewRows = 4, kLongK = 1024, kSplitK = 256;
-  const bool in_tf32 = product.dtype() == at::kFloat && allows_tf32();
+  const bool in_tf32 = arithmetic_for(product.dtype()) == Arithmetic::kTf32;
   const char* shape = product.size_k <= kShortSide                            ? "_shallow"
                       : std::min(product.rows, product.columns) <= kShortSide ? "_thin"
                                                                               : "_full";

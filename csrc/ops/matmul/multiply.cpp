@@ -1,7 +1,5 @@
 #include "ops/matmul/multiply.h"
 
-#include <ATen/Context.h>
-
 #include "dispatch/tensors.h"
 #include "ops/matmul/cublas.h"
 #include "ops/matmul/forms.h"
@@ -48,7 +46,7 @@ void offer_kernels(Choice& choice, Candidate start, Form form, const Product& pr
     return offer_vectors(offers);
   }
   if (has_tiles(product)) {
-    if (product.dtype() != at::kFloat || allows_tf32()) {
+    if (product.dtype() != at::kFloat || offers.arithmetic == Arithmetic::kTf32) {
       offer_tma(offers);
     }
     offer_strips(offers);
@@ -108,7 +106,7 @@ void offer_all(Choice& choice, const Product& given, Rival rival) {
 std::optional<Pick> choose(const Target& target, const Product& p, Rival rival) {
   runtime::Key key(p.batches, p.rows, p.columns, p.size_k, p.out, p.a, p.b, p.bias,
                    p.bias.data.address == p.out.data.address, static_cast<Index>(rival),
-                   p.dtype() == at::kFloat && allows_tf32());
+                   static_cast<Index>(arithmetic_for(p.dtype())));
   return runtime::choose<Pick>(target, key, [&](Choice& choice) { offer_all(choice, p, rival); });
 }
 
@@ -143,12 +141,6 @@ bool choose_and_run(const Target& target, const Product& given, Rival rival) {
 }
 
 }  // namespace
-
-// The older `allowTF32CuBLAS` throws once `fp32_precision` has been set.
-bool allows_tf32() {
-  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-         at::Float32Precision::TF32;
-}
 
 bool multiply(const Target& target, const Product& product, Rival rival) {
   return runtime::within_memory(

@@ -9,9 +9,6 @@ namespace gems::ops::matmul {
 // The operator of PyTorch's that would do the product.
 enum class Rival { kMv, kBmm };
 
-// By PyTorch's own setting.
-bool allows_tf32();
-
 // False, with nothing done, where cuBLAS is priced lower and may have the product: for fp64 and
 // complex matrices that are not tiny.
 bool multiply(const runtime::Target& target, const Product& product, Rival rival);

@@ -6,6 +6,7 @@ Offers::Offers(runtime::Choice<Pick>& choice, const runtime::Candidate& start, F
                const Product& product)
     : target(choice.target()),
       product(product),
+      arithmetic(arithmetic_for(product.dtype())),
       choice_(choice),
       start_(start),
       form_(form),
@@ -28,6 +29,9 @@ void Offers::add_splits(Tactic tactic, const Work& totals, Index tiles,
     tactic.split = split;
     add(tactic, runtime::scheduled(target, totals, tiles * split.count, split.chunk, occupancy),
         note);
+    if (arithmetic == Arithmetic::kUnsplit) {
+      break;
+    }
   }
 }
 

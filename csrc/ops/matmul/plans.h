@@ -2,6 +2,7 @@
 // it can be. A family that cannot do the product offers nothing.
 #pragma once
 
+#include "ops/matmul/arithmetic.h"
 #include "ops/matmul/product.h"
 #include "ops/split_sums.h"
 #include "runtime/choice.h"
@@ -48,6 +49,7 @@ class Offers {
 
   const Target& target;
   const Product& product;
+  const Arithmetic arithmetic;
 
   // `work` is the kernel's, apart from DRAM's part. `note` tells apart the orders of the results.
   void add(const Tactic& tactic, Work work, std::string_view note = {}) const;
