@@ -14,7 +14,7 @@ CXX_SOURCES := $(shell find benchmarks csrc examples tests -name '*.cpp' -o -nam
 
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test test-ampere sanitize mutants tutorial build wheel bench figures scaling lokr cold-start call-cost cliffs sweep profiles lint format clean
+.PHONY: demo test test-ampere sanitize mutants tutorial build wheel bench figures scaling lokr fp32-step cold-start call-cost cliffs sweep profiles lint format clean
 
 demo: build
 	$(RUN) examples/lokr.py
@@ -26,7 +26,7 @@ test: build
 
 # On Hopper: the kernels' tests, with Ampere's plans and its PTX assembled for this GPU.
 OPERATORS := $(basename $(notdir $(wildcard python/gems/_ops/[a-z]*.py)))
-KERNEL_TESTS := $(OPERATORS) lokr_peft candidates check gather_bounds variants pieces properties plans routes streams ordering vmap
+KERNEL_TESTS := $(OPERATORS) lokr_peft fp32 gram odd_rows out_dtype precision candidates check gather_bounds variants pieces properties plans routes streams ordering vmap
 test-ampere: $(SETUP)
 	GEMS_ARCHS=8.0 _GEMS_AMPERE_ON_HOPPER=ON $(PYTHON) setup.py --quiet build --build-lib build/ampere
 	PYTHONPATH=$(CURDIR)/build/ampere $(PYTHON) $(PYTEST) $(KERNEL_TESTS:%=tests/test_%.py) $(ARGS)
@@ -65,6 +65,9 @@ scaling: build
 
 lokr: build
 	$(RUN) -m benchmarks.lokr --json build/lokr.json $(ARGS)
+
+fp32-step: build
+	$(RUN) -m benchmarks.fp32_step $(ARGS)
 
 cold-start: build
 	$(RUN) -m benchmarks.cold_start --json build/cold-start.json $(ARGS)

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,6 +38,11 @@ def check(row: Row, ours: object, theirs: object) -> None:
             sys.exit(f"{row}: gems differs from PyTorch by {error / size:.1e} of the result's norm")
 
 
+def is_worth_compiling(row: Row) -> bool:
+    """The listed rows, and the odd ones that have one rival: Inductor may pad their matrices."""
+    return row.listed or ("odd" in row.name and len(row.rivals) == 1)
+
+
 def compiled(row: Row, rival: int) -> Function:
     eager = row.rivals[rival]
     return torch.compile(lambda *inputs: eager(*inputs), dynamic=False, fullgraph=True)
@@ -57,8 +63,8 @@ def fill_compile_cache(job: tuple[Row, bool, int]) -> None:
 def measure(row: Row, backward: bool, timer: DeviceTimer, compile: bool) -> Measurement:
     """Where a contender has several forms, each of its figures is the best of theirs."""
     rotation = timing.Rotation(row, backward)
-    forms = {"gems": [row.ours], "eager": row.rivals}
-    if compile and row.listed:
+    forms = {"gems": [row.eager if row.is_routed else row.ours], "eager": row.rivals}
+    if compile and is_worth_compiling(row):
         torch.compiler.reset()
         forms["compile"] = [compiled(row, rival) for rival in range(len(row.rivals))]
     calls = {
@@ -66,15 +72,24 @@ def measure(row: Row, backward: bool, timer: DeviceTimer, compile: bool) -> Meas
         for name, functions in forms.items()
         for i, function in enumerate(functions)
     }
-    check(row, *(rotation.sample(function, backward) for function in (row.ours, row.eager)))
+    with row.settings():
+        ours = rotation.sample(forms["gems"][0], backward)
+    check(row, ours, rotation.sample(row.eager, backward))
+    del ours
+
+    def settings(key: tuple[str, int]) -> AbstractContextManager[None]:
+        return row.settings() if key[0] == "gems" else nullcontext()
 
     def best(figures: Mapping[tuple[str, int], Number]) -> dict[str, Number]:
         names = dict.fromkeys(name for name, _ in figures)
         return {name: min(x for key, x in figures.items() if key[0] == name) for name in names}
 
-    device = {key: round(timer(each), 2) for key, each in calls.items()}
+    device, extra = {}, {}
+    for key, each in calls.items():
+        with settings(key):
+            device[key], extra[key] = round(timer(each), 2), timing.extra_memory(each[0])
     firsts = {key: each[0] for key, each in calls.items()}
-    wall = timing.wall_times(firsts) if row.listed or row in workloads.HOST_COST else {}
+    wall = timing.wall_times(firsts, settings) if row.listed or row in workloads.HOST_COST else {}
     return Measurement(
         op=row.op,
         name=row.name,
@@ -84,7 +99,7 @@ def measure(row: Row, backward: bool, timer: DeviceTimer, compile: bool) -> Meas
         bytes=row.bytes(backward),
         operations=row.operations(backward),
         result_bytes=row.result.bytes,
-        extra_bytes=best({key: timing.extra_memory(call) for key, call in firsts.items()}),
+        extra_bytes=best(extra),
         device_us=best(device),
         wall_us=best({key: round(time, 2) for key, time in wall.items()}),
     )
@@ -100,12 +115,12 @@ def main() -> None:
     os.environ["GEMS_STRICT"] = "1"
 
     jobs = [(row, backward) for row in rows for backward in (False, True)[: 1 + row.backward]]
-    listed = [(row, backward) for row, backward in jobs if row.listed]
-    if listed and not options.no_compile:
+    to_compile = [(row, backward) for row, backward in jobs if is_worth_compiling(row)]
+    if to_compile and not options.no_compile:
         print("filling torch.compile's cache", flush=True)
         workers = min(len(os.sched_getaffinity(0)), 12)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-            forms = [(*job, rival) for job in listed for rival in range(len(job[0].rivals))]
+            forms = [(*job, rival) for job in to_compile for rival in range(len(job[0].rivals))]
             list(pool.map(fill_compile_cache, forms))
 
     timer = DeviceTimer()

@@ -24,7 +24,7 @@ import gems
 from benchmarks import timing
 from benchmarks.compositions import Function, compositions
 from gems._calls import OPERATORS
-from gems._tuning.extremes import Extreme
+from gems._tuning.extremes import MATRICES, Extreme
 from gems._tuning.problems import Problem
 
 BOUNDS = (1.15, 1.5, 2)
@@ -47,8 +47,11 @@ class Times(NamedTuple):
     direct: float | None
 
 
-def of_operator(op: str, *args: Any, backward: bool = False, note: str = "") -> Case:
-    problem = Problem.of(op, *args, index_limit=args[0].shape[args[1]] if op == "gather" else 0)
+def of_operator(
+    op: str, *args: Any, backward: bool = False, note: str = "", is_gram: bool = False
+) -> Case:
+    index_limit = args[0].shape[args[1]] if op == "gather" else 0
+    problem = Problem.of(op, *args, index_limit=index_limit, is_gram=is_gram)
 
     def bound(function: Function) -> Function:
         return lambda *tensors: function(*problem.arguments(*tensors))
@@ -83,6 +86,7 @@ def known(device: str) -> Iterator[Case]:
     a, b = single(8, 2048, 2048), single(8, 2048, 2048)
     yield of_operator("bmm", a * 1e12, b * 1e12, note=" of 1e12")
     yield of_operator("bmm", a, b.index_fill(1, indices(1, (1,)), math.nan), note=" with NaNs")
+    yield of_operator("bmm", a, b.index_fill(2, indices(1, (1,)), math.inf), note=" with infs")
     yield of_operator("mv", c64(2**23, 3), c64(3))
     qubits = (2,) * 22
     yield of_operator("gather", single(qubits).permute(*range(22)[::-1]), 0, indices(2, qubits))
@@ -115,12 +119,16 @@ def known(device: str) -> Iterator[Case]:
 
 
 def drawn(seeds: range, device: str, only: Sequence[str] = ()) -> Iterator[Case]:
-    for extreme in map(Extreme, seeds):
+    """mm and addmm have draws of their own, which `only` asks for by naming no others."""
+    of_matrices = bool(only) and {*only} <= MATRICES.keys()
+    for extreme in (Extreme(x, MATRICES) if of_matrices else Extreme(x) for x in seeds):
         problem = extreme.problem
         if only and problem.op not in only:
             continue
         arguments = problem.arguments(*problem.random(device))
-        yield of_operator(problem.op, *arguments, backward=extreme.backward)
+        yield of_operator(
+            problem.op, *arguments, backward=extreme.backward, is_gram=problem.is_gram
+        )
 
 
 def measure(case: Case) -> Times:
@@ -130,7 +138,9 @@ def measure(case: Case) -> Times:
         leaves = [x.detach().requires_grad_(x.dtype != torch.int64) for x in case.tensors]
         wanted = [x for x in leaves if x.requires_grad]
         grad = torch.randn_like(function(*leaves).contiguous())
-        return timing.single_call(lambda: torch.autograd.grad(function(*leaves), wanted, grad))
+        return timing.single_call(
+            lambda: torch.autograd.grad(function(*leaves), wanted, grad, allow_unused=True)
+        )
 
     theirs = min(map(time, case.rivals))
     with gems.enable():

@@ -33,7 +33,7 @@ def _transposed(source: random.Random, row: Row) -> list[bool]:
     flips = [source.random() < TRANSPOSED for _ in row.inputs]
     if row.op == "kron":  # torch.kron fails on unlike layouts
         return [flips[0] and len(row.inputs[0].shape) == 2] * 2
-    flips[0] &= row.op not in ("kron_linear", "addkron_", "baddbmm")
+    flips[0] &= row.op not in ("kron_linear", "addkron_", "baddbmm", "addmm")
     return flips
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import re
+import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -10,6 +13,14 @@ from benchmarks.report import CONTENDERS, Measurement, Run
 
 ROOT = Path(__file__).parents[1]
 WEAK = 0.85  # a drawn case under this speed-up is listed
+# Where cuBLAS is weak: patterns of op/name.
+KINDS = {
+    "fp32 `F.linear` under `enable()`": r"addmm/linear-[^+]*",
+    'The same, `"fast"`': r"addmm/linear-.*\+fast",
+    "bf16 `x @ x.mT` under `enable()`": r"mm/gram-[^+]*(?<!fp32)",
+    "fp32 `x @ x.mT` under `enable()`": r"mm/gram-.*fp32",
+    "Attention over odd lengths": r"bmm/odd-.*",
+}
 
 
 def _table(title: str, caption: str, header: str, rows: Iterable[Sequence[object]]) -> str:
@@ -43,10 +54,20 @@ def _shares(run: Run) -> Iterator[list[str]]:
 
 
 def _times(run: Run, op: str) -> Iterator[list[str]]:
-    for x in (x for x in run.counted if x.op == op):
+    for x in (x for x in run.results if x.op == op and not re.search(r"\+|host-cost", x.name)):
         share, extra = f"{run.limits.share(x):.0%}", _each(x.extra_bytes, 2**20)
         label = x.name + ", with backward" * x.backward
         yield [label, *_each(x.device_us), share, " / ".join(_each(x.wall_us)), " / ".join(extra)]
+
+
+def _kinds(run: Run) -> Iterator[list[object]]:
+    for (kind, pattern), backward in itertools.product(KINDS.items(), (False, True)):
+        own = (x for x in run.results if re.fullmatch(pattern, f"{x.op}/{x.name}"))
+        if group := [x for x in own if x.backward == backward]:
+            gains = report.mean_speed_up(group), min(x.speed_up() for x in group)
+            share = statistics.mean(map(run.limits.share, group))
+            label = kind + ", with backward" * backward
+            yield [label, len(group), *(f"{x:.2f}" for x in gains), f"{share:.0%}"]
 
 
 def _spread(results: Sequence[Measurement]) -> Iterator[list[object]]:
@@ -74,6 +95,9 @@ def _sections(run: Run, drawn: Run) -> Iterator[str]:
     caption = f"The mean share of the limit, on the rows where it is {report.LONG_US} µs or more:"
     yield _table("", caption, "Rows | gems | eager | `torch.compile`", _shares(run))
 
+    header = "Rows | Count | Geometric mean over eager | Lowest | Mean share of the limit"
+    yield _table("## Where cuBLAS is weak", "", header, _kinds(run))
+
     yield "## Rows\n\nWall time and extra memory are given as gems / eager / `torch.compile`."
     header = "Row | Device µs: gems | eager | `torch.compile` | Of the limit | Wall µs | Extra MiB"
     yield from (_table(f"### {op}", "", header, _times(run, op)) for op in run.operators)
@@ -91,7 +115,7 @@ def _sections(run: Run, drawn: Run) -> Iterator[str]:
         "Speed-up over eager on the same rows with even sizes reduced by one, and with `mv`'s"
         " matrix stored\nthe other way round.",
         header,
-        _spread([x for x in run.results if "+" in x.name]),
+        _spread([x for x in run.results if x.name.endswith(("+odd", "+flipped"))]),
     )
     caption = f"Speed-up over eager on the cases of seed {drawn.seed}, which no tuning has seen."
     yield _table("## Drawn cases", caption, header, _spread(drawn.results))

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 
 CONTENDERS = ("gems", "eager", "compile")
 # The order in which operators are shown. Any others follow them.
-FIRST = ("kron", "outer", "mv", "bmm", "baddbmm", "gather", "kron_linear", "addkron_", "bkron")
+FIRST = ("kron", "outer", "mv", "mm", "addmm", "bmm", "baddbmm", "gather", "kron_linear")
 LONG_US = 20
 
 

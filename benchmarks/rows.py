@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 
+import gems
 from benchmarks.compositions import Function, compositions
 from gems._calls import OPERATORS
 
@@ -79,8 +81,10 @@ class Row:
     name: str
     inputs: tuple[Operand, ...]
     backward: bool = False
-    listed: bool = True  # in workloads.jsonl; only those rows count towards an operator's mean
+    listed: bool = True  # only such rows count towards an operator's mean
     kwargs: Mapping[str, Any] = field(default_factory=dict)
+    is_gram: bool = False  # the last input's transpose follows it as an argument
+    precision: str = "exact"  # gems' setting for fp32
 
     def __str__(self) -> str:
         return f"{self.op}/{self.name}"
@@ -114,6 +118,8 @@ class Row:
         if self.op == "gather":
             dim = self.kwargs["dim"]
             return lambda source, index: function(source, dim, index)
+        if self.is_gram:
+            return lambda *tensors: function(*tensors, tensors[-1].mT, **self.kwargs)
         return partial(function, **self.kwargs) if self.kwargs else function
 
     @property
@@ -122,6 +128,17 @@ class Row:
         if self.op == "kron_linear":
             return lambda input, *factors: op(input, factors)
         return self._bound(op)
+
+    @property
+    def is_routed(self) -> bool:
+        """Whether gems' time is that of PyTorch's function under gems.enable(), as in a model."""
+        return self.op in ("mm", "addmm")
+
+    @contextlib.contextmanager
+    def settings(self) -> Iterator[None]:
+        """For gems' calls."""
+        with gems.set_fp32_precision(self.precision), gems.enable(None if self.is_routed else ()):
+            yield
 
     @property
     def rivals(self) -> list[Function]:
@@ -166,15 +183,19 @@ class Row:
         return forward + (result + reread + gradients if backward else 0)
 
     def operations(self, backward: bool) -> int:
-        """Of matrix products, in bf16. One in fp32 counts as the six that it takes there."""
+        """Of matrix products, in bf16. One in fp32 counts as the six or three that it takes."""
         if self.op == "kron_linear":
             source, *factors = (x.shape for x in self.inputs)
             count = 2 * _multiplications(source, factors)
-        elif self.op in ("bmm", "baddbmm"):
-            count = 2 * math.prod(self.result.shape) * self.inputs[-1].shape[1]
+        elif self.is_gram:
+            count = math.prod(self.result.shape) * self.inputs[-1].shape[-1]
+        elif self.op.endswith("mm"):
+            count = 2 * math.prod(self.result.shape) * self.inputs[-1].shape[-2]
         else:
             return 0
-        return count * (6 if self.result.dtype == torch.float32 else 1) * (3 if backward else 1)
+        if self.result.dtype == torch.float32:
+            count *= 3 if self.precision == "fast" else 6
+        return count * (3 if backward else 1)
 
 
 def _multiplications(source: tuple[int, ...], factors: Sequence[tuple[int, ...]]) -> int:

@@ -17,7 +17,13 @@ TIMES = 10
 
 
 def enlarged(row: Row) -> Row:
-    """With ten times the result, from a longer first dimension in as few operands as will do."""
+    """With ten times the result, from a longer first dimension in as few operands as will do.
+
+    A Gram matrix gets ten times the terms instead.
+    """
+    if row.is_gram:
+        (x,) = row.inputs
+        return replace(row, inputs=(x.resized((x.shape[0], TIMES * x.shape[1])),))
     numbers = [i for i, x in enumerate(row.inputs) if x.shape]
     for count in range(1, len(numbers) + 1):
         for grown in itertools.combinations(numbers, count):

@@ -37,7 +37,10 @@ def problems(row: Row) -> Iterator[Problem]:
     elif row.op == "kron_linear":
         problem = Problem.of(row.op, first, others)
     else:
-        problem = Problem.of(row.op, first, *others, kwargs=row.kwargs)
+        tensors = [first, *others]
+        tensors += [tensors[-1].mT] if row.is_gram else []
+        manner = {"kwargs": row.kwargs, "precision": row.precision, "is_gram": row.is_gram}
+        problem = Problem.of(row.op, *tensors, **manner)
     calls = [problem]
     if row.op == "kron_linear" and first.dim() == 2 and others[-1].shape[1] > WIDE:
         # The chain's product with the last factor, which is most of its time.

@@ -6,6 +6,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TypeVar
 
@@ -79,28 +80,32 @@ def single_call(call: Call) -> float:
     return min(once() for _ in range(3))
 
 
-def wall_times(calls: Mapping[Key, Call], seconds: float = 0.05) -> dict[Key, float]:
+def wall_times(
+    calls: Mapping[Key, Call],
+    settings: Callable[[Key], AbstractContextManager[None]],
+    seconds: float = 0.05,
+) -> dict[Key, float]:
     """Microseconds a call in a Python loop, the GPU's work included: the median of many batches.
 
     The calls take turns, since the host's speed drifts by more than they differ.
     """
     turns = 15
 
-    def batch(call: Call, count: int) -> float:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(count):
-            call()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / count
+    def batch(name: Key, count: int) -> float:
+        call = calls[name]
+        with settings(name):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(count):
+                call()
+            torch.cuda.synchronize()
+            return (time.perf_counter() - start) / count
 
     counts = {}
-    for name, call in calls.items():
-        batch(call, 2)
-        counts[name] = math.ceil(seconds / turns / batch(call, 5))
-    times = [
-        {name: batch(call, counts[name]) for name, call in calls.items()} for _ in range(turns)
-    ]
+    for name in calls:
+        batch(name, 2)
+        counts[name] = math.ceil(seconds / turns / batch(name, 5))
+    times = [{name: batch(name, counts[name]) for name in calls} for _ in range(turns)]
     return {name: 1e6 * statistics.median(turn[name] for turn in times) for name in calls}
 
 

@@ -108,6 +108,7 @@ def launches(arch, multiprocessors, request):
         [torch.full((n,), 255, dtype=torch.uint8, device="cuda") for n in [2**20] * 8 + [2**26]]
     yield watch(arch, multiprocessors)
     gems.disable()
+    gems.set_fp32_precision("exact")
     _C.set_hook(None)
     _C.force()
     _C.force_candidate()

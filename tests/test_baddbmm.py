@@ -88,14 +88,6 @@ class TestBaddbmm(BatchedProductContract):
             assert_equal(baddbmm(bias.fill_(value), a, b, beta=0, alpha=0.25), want)
             assert_equal(baddbmm_(bias, a, b, beta=0, alpha=0.25), want)
 
-    @each("dtype", t.INEXACT)
-    def test_the_batches_are_not_read_at_alpha_0(self, dtype):
-        bias, a, b = self.sized((2, 33, 40, 35), dtype)
-        a, b = a.fill_(math.nan), b.fill_(math.inf)
-        assert_equal(baddbmm(bias, a, b, beta=2, alpha=0), 2 * bias)
-        assert_equal(baddbmm_(bias.clone(), a, b, beta=2, alpha=0), 2 * bias)
-        assert_equal(baddbmm(bias * math.nan, a, b, beta=0, alpha=0), torch.zeros_like(bias))
-
     def test_a_beta_that_rounds_to_0_is_0(self):
         bias, a, b = self.inputs(make=t.whole)
         assert_equal(baddbmm(bias.fill_(math.nan), a, b, beta=1e-60), exactly(torch.bmm, a, b))

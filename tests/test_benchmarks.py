@@ -43,7 +43,11 @@ def test_the_rivals_compute_what_gems_does():
 
 def test_an_enlarged_row_has_ten_times_the_result():
     for row in workloads.select():
-        assert scaling.enlarged(row).result.bytes == 10 * row.result.bytes, row
+        larger = scaling.enlarged(row)
+        if row.is_gram:
+            assert larger.operations(backward=False) == 10 * row.operations(backward=False)
+        else:
+            assert larger.result.bytes == 10 * row.result.bytes, row
 
 
 @pytest.mark.parametrize("error", [1e-2, float("nan")])
@@ -101,7 +105,8 @@ def test_every_row_can_be_swept():
 
 def test_the_cliffs_are_calls_on_which_gems_and_its_rivals_agree_in_shape():
     known, drawn = list(cliffs.known("meta")), list(cliffs.drawn(range(100), "meta"))
-    assert len(known) == 25
+    drawn += cliffs.drawn(range(40), "meta", ["mm", "addmm"])
+    assert len(known) == 26
     for case in (x for x in known + drawn if x.ours):
         shapes = {function(*case.tensors).shape for function in (case.ours, *case.rivals)}
         assert len(shapes) == 1, case.name

@@ -11,24 +11,12 @@ import gems
 from gems import _C
 from support import ARCH, ON_GPU
 from support import tensors as t
-from support.candidates import altered_profile, candidates, taking
+from support.candidates import altered_profile, by_kind, candidates, taking
 from support.compare import assert_equal, exactly, references
-from support.variants import VARIANTS, code_path
+from support.variants import VARIANTS
 
 each = pytest.mark.parametrize
 ops = torch.ops.gems
-
-
-def by_kind(found):
-    """Of those that differ only in tiles and counts, a GPU runs all and the interpreter one."""
-
-    def kind(label):
-        parts = label.split(", ")
-        return tuple(code_path(x)[:2] if x in VARIANTS else x.lstrip("0123456789") for x in parts)
-
-    labels = [x.label for x in found]
-    assert len(set(labels)) == len(labels)
-    return labels if ON_GPU else list({kind(label): label for label in labels[::-1]}.values())
 
 
 def check_each(call, want, *expected):

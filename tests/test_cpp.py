@@ -100,4 +100,4 @@ def test_another_torch_is_refused_with_the_remedy(package, tmp_path):
 def test_the_cost_benchmark_builds(package, tmp_path):
     program = build("benchmarks/cpp", tmp_path, package) / "call_cost"
     done = run(program, check=ON_GPU)
-    assert len(done.stdout.splitlines()) == 7 if ON_GPU else "needs a GPU" in done.stderr
+    assert len(done.stdout.splitlines()) == 10 if ON_GPU else "needs a GPU" in done.stderr

@@ -47,5 +47,5 @@ def test_explain(launches):
         bias, *batches = inputs("baddbmm_", t.f32)
         before = bias.clone()
         first, last = gems.explain(gems.baddbmm_, bias, *batches, alpha=0).splitlines()
-        assert first.startswith("gems_") and "stays with ATen: cuBLAS skips" in last
+        assert first.startswith("gems_") and "stays with ATen: at alpha=0" in last
     assert not launches and bias.equal(before)

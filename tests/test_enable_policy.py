@@ -128,13 +128,14 @@ def test_what_stays_with_aten_is_atens_result(launches):
     assert not launches
 
 
-def test_a_call_that_gems_takes_and_then_hands_over_does_not_come_back(launches):
+@each("name, batch", [("addmm", ()), ("baddbmm", (2,))])
+def test_a_call_that_gems_takes_and_then_hands_over_does_not_come_back(name, batch, launches):
     """It is first priced for a new result. Into its own bias, cuBLAS needs no copy."""
-    bias, a, b = (t.whole(2, 16, 16, dtype=t.f64) for _ in range(3))
+    bias, a, b = (t.whole(*batch, 16, 16, dtype=t.f64) for _ in range(3))
     with gems.disable():
         want = bias + a @ b
     scales = {"aten": 1000, "cubl": 1 / 1000}
     with altered_profile(lambda name, rates: [x * scales.get(name[:4], 1) for x in rates]):
-        assert is_taken(torch.baddbmm, bias, a, b)
-        assert_equal(torch.baddbmm(bias, a, b, out=bias), want)
+        assert is_taken(getattr(torch, name), bias, a, b)
+        assert_equal(getattr(torch, name)(bias, a, b, out=bias), want)
     assert not launches

@@ -12,7 +12,7 @@ MAY_INCLUDE = {
     "dispatch": {"runtime", "gems/enable.h"},
     "ops": {"runtime", "dispatch", "kernels", "gems"},
     "control": {"runtime", "dispatch", "gems"},
-    "python": {"control", "gems/enable.h"},
+    "python": {"control", "gems/enable.h", "gems/precision.h"},
 }
 
 

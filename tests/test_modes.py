@@ -86,6 +86,9 @@ def flops(function, *arguments):
         ("kron", 36, 5 * 36),
         ("outer", 12, 5 * 12),
         ("mv", 24, 24 + 24 + 12),
+        ("mm", 120, 3 * 120),
+        ("addmm", 120, 3 * 120),
+        ("addmm_", 120, 3 * 120),
         ("bmm", 240, 3 * 240),
         ("baddbmm", 240, 3 * 240),
         ("baddbmm_", 240, 3 * 240),
@@ -103,7 +106,7 @@ def test_flop_counts(name, forward, in_all, must_launch):
     arguments = inputs(name)
     assert flops(OURS[name], *arguments) == forward
     assert flops(step, OURS[name], name, arguments) == in_all
-    if name in ("bmm", "baddbmm"):
+    if name in ("mm", "addmm", "bmm", "baddbmm"):
         assert flops(step, THEIRS[name], name, arguments) == in_all
 
 

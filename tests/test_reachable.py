@@ -14,6 +14,7 @@ import torch
 from gems import _C
 from gems._calls import Operand, serving
 from gems._calls.source import Source
+from gems._variants import fp32_precision
 from support import tensors as t
 from support.launches import stand_in
 from support.placings import unbacked
@@ -82,7 +83,7 @@ def test_each_variant_is_chosen_for_some_call(built):
     stand_in(lambda launch: None, MULTIPROCESSORS[built], built)
     chosen = set()
     for symbol in _C.symbols(built):
-        with VARIANTS[symbol].precision():
+        with fp32_precision(VARIANTS[symbol].precision):
             search(VARIANTS[symbol], chosen)
     never = sorted({*_C.symbols(built)} - chosen)
     assert not never, "never chosen: " + " ".join(never)

@@ -17,7 +17,7 @@ each = pytest.mark.parametrize
 
 
 def test_the_released_switches():
-    assert {"kron", "outer", "mv", "bmm", "baddbmm", "gather"} <= {*ROUTED}
+    assert {"kron", "outer", "mv", "mm", "addmm", "bmm", "baddbmm", "gather"} <= {*ROUTED}
 
 
 def test_the_state():
@@ -42,10 +42,10 @@ def test_only_picks_operators(name, launches):
         launches.clear()
 
 
-@each("only, error", [(["kron", "mm"], ValueError), ([torch.kron], TypeError)])
+@each("only, error", [(["kron", "dot"], ValueError), ([torch.kron], TypeError)])
 def test_a_bad_name_changes_nothing(only, error):
     gems.enable(only=["mv"])
-    with pytest.raises(error, match=r"gems\.enable: .*('mm'|method kron)"):
+    with pytest.raises(error, match=r"gems\.enable: .*('dot'|method kron)"):
         gems.enable(only=only)
     assert gems.enabled() == ("mv",)
 
@@ -102,8 +102,8 @@ def test_a_call_is_handed_back_after_the_replaced_kernel_is_removed():
 from functools import partial
 from support import DEVICE
 from support.compare import assert_close
-names = ("mv", "bmm", "baddbmm", "gather")
-overloads = [*names, *(f"{name}.out" for name in names), "baddbmm_"]
+names = ("mv", "mm", "addmm", "bmm", "baddbmm", "gather")
+overloads = [*names, *(f"{name}.out" for name in names), "addmm_", "baddbmm_"]
 key, overridden = DEVICE.upper(), set()
 
 def router(name):
@@ -119,7 +119,7 @@ def override():
         library.impl(name, router(name), key, with_keyset=True)
     return library
 
-calls = [partial(THEIRS["baddbmm_"], *inputs("baddbmm_", grow=20))]
+calls = [partial(THEIRS[name], *inputs(name, grow=20)) for name in overloads[-2:]]
 for name in names:
     call = partial(THEIRS[name], *inputs(name, grow=20))  # cuBLAS keeps such fp64 products
     calls += [call, lambda call=call, like=call(): call(out=torch.empty_like(like))]

@@ -61,9 +61,10 @@ def test_drawn_problems_follow_their_seed_and_cover_the_operators():
     assert max(x.bytes for x in first) <= draws.MOST_BYTES
 
 
-def test_drawn_problems_have_tf32_and_no_promotion():
+def test_drawn_problems_have_each_precision_and_no_promotion():
     found = drawn(2000)
-    assert sum(x.tf32 for x in found) > 40 and not any(map(draws.converts, found))
+    assert all(sum(x.precision == name for x in found) > 30 for name in draws.PRECISIONS)
+    assert sum(x.is_gram for x in found) > 30 and not any(map(draws.converts, found))
 
 
 def test_a_sparse_gather_moves_only_the_sectors_that_it_picks():
@@ -101,16 +102,16 @@ def test_a_fit_learns_another_gpu(monkeypatch):
     with altered_profile(
         lambda x, rates: [4 * rate for rate in rates] if x.startswith(slow) else rates
     ):
-        for problem in drawn(700):
+        for problem in drawn(1000):
             records.append(Record(problem, {x.label: x.microseconds for x in offered(problem)}))
-    for record in records[:500]:
+    for record in records[:800]:
         labels = worth_timing(record.choice(DEVICE), 8, source)
         record.microseconds = {label: record.microseconds[label] for label in labels}
-    before = Regret.of(records[500:], DEVICE)
+    before = Regret.of(records[800:], DEVICE)
     with profiles.in_force(
-        profiles.text(start.gpu, fit.fit(records[:500], start.rates, DEVICE)), start.gpu
+        profiles.text(start.gpu, fit.fit(records[:800], start.rates, DEVICE)), start.gpu
     ):
-        after = Regret.of(records[500:], DEVICE)
+        after = Regret.of(records[800:], DEVICE)
     assert before.mean > 1.08 and after.mean < 1.03
 
 

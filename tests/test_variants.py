@@ -12,6 +12,7 @@ import torch
 
 from gems import _C
 from gems._calls import serving
+from gems._variants import fp32_precision
 from support import ARCH, ON_GPU, placings
 from support import tensors as t
 from support.compare import assert_equal
@@ -70,7 +71,7 @@ def calls(symbol, launches):
         assert taken
         return taken
 
-    with variant.precision():
+    with fp32_precision(variant.precision):
         yield make
 
 
@@ -113,6 +114,8 @@ def test_at_the_least_alignment(symbol, calls, launches):
         after_a_forced_split += launches.kernels[-1:] if call.call.programs_per_sm else []
     if VARIANTS[symbol].constants.get("SPLIT_K"):
         assert after_a_forced_split == ["reduce_partials"]
+    elif "tile_sums" in VARIANTS[symbol].dtypes:
+        assert after_a_forced_split == ["matmul_tail"]
 
 
 @pytest.mark.spacious

@@ -19,6 +19,7 @@ SAMPLES = 7
 LAUNCHES = dict.fromkeys(
     ("kron", "outer", "bkron", "mv", "bmm", "baddbmm", "baddbmm_", "gather"), 1
 )
+LAUNCHES |= dict.fromkeys(("mm", "addmm", "addmm_"), 1)
 LAUNCHES |= dict.fromkeys(("kron_linear", "addkron", "addkron_", "gather_backward"), 2)
 LAUNCHES |= {"_kron_backward": 4, "_kron_linear_backward": 10}
 

@@ -13,6 +13,7 @@ using Call = std::function<at::Tensor()>;
 struct Row {
   const char* name;
   Call ours, theirs;
+  const char* note = "";
 };
 
 // Microseconds a call, the GPU's work included.
@@ -55,12 +56,19 @@ int main() {
   }
   const at::Tensor batch = at::randn({2, 16, 16}, at::kCUDA), matrix = batch[0], vector = matrix[0];
   const at::Tensor factor = vector.view({4, 4}), index = matrix.argsort();
+  // Under the switch this one stays with ATen.
+  const at::Tensor half = matrix.to(at::kBFloat16), weight = half.clone(), bias = half[0];
   const std::vector<Row> rows = {
       {"kron", [&] { return gems::kron(factor, factor); },
        [&] { return at::kron(factor, factor); }},
       {"outer", [&] { return gems::outer(vector, vector); },
        [&] { return at::outer(vector, vector); }},
       {"mv", [&] { return gems::mv(matrix, vector); }, [&] { return at::mv(matrix, vector); }},
+      {"mm", [&] { return gems::mm(matrix, matrix); }, [&] { return at::mm(matrix, matrix); }},
+      {"addmm", [&] { return gems::addmm(vector, matrix, matrix); },
+       [&] { return at::addmm(vector, matrix, matrix); }},
+      {"addmm", [&] { return gems::addmm(bias, half, weight); },
+       [&] { return at::addmm(bias, half, weight); }, " bf16"},
       {"bmm", [&] { return gems::bmm(batch, batch); }, [&] { return at::bmm(batch, batch); }},
       {"baddbmm", [&] { return gems::baddbmm(batch, batch, batch); },
        [&] { return at::baddbmm(batch, batch, batch); }},
@@ -77,6 +85,7 @@ int main() {
     };
     const auto [ours, aten] = medians<2>({[&] { return time_batch(row.ours); }, theirs});
     const auto [enabled, disabled] = medians<2>({routed, theirs});
-    std::printf("%-10s%10.2f%10.2f%10.2f%10.2f\n", row.name, ours, aten, enabled, disabled);
+    std::printf("%-10s%10.2f%10.2f%10.2f%10.2f\n", (std::string(row.name) + row.note).c_str(), ours,
+                aten, enabled, disabled);
   }
 }

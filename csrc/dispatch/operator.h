@@ -5,6 +5,7 @@
 //     static constexpr const char* name = "gems::op";
 //     static Result check(args...);  // or a ResultPair or Results; sizes may be symbolic
 //     static R on_aten(args...);     // where there is no target; its type is the operator's
+//     static constexpr const char* overload = "dtype";  // optional; its out= form is "dtype_out"
 //   };
 //
 // With an `.out` overload, it also has:
@@ -75,16 +76,30 @@ template <class Op, class R, class... Args>
 class Operator<Op, R(Args...)> {
   static constexpr bool kHasOut = requires { Op::run; };
 
+  static std::string overload() {
+    if constexpr (requires { Op::overload; }) {
+      return Op::overload;
+    } else {
+      return "";
+    }
+  }
+  static std::string out_overload() { return overload().empty() ? "out" : overload() + "_out"; }
+
  public:
+  static std::string functional_name() {
+    return c10::toString(c10::OperatorName(Op::name, overload()));
+  }
+
   static const auto& handle() {
-    static const auto found = find<R(Args...)>(Op::name);
+    static const auto found = find<R(Args...)>(Op::name, overload().c_str());
     return found;
   }
 
   // Through the dispatcher, as a user's call.
   static R call(Args... args) { return handle().call(args...); }
   static at::Tensor& call_out(at::Tensor& out, Args... args) {
-    static const auto found = find<at::Tensor&(Args..., at::Tensor&)>(Op::name, "out");
+    static const auto found =
+        find<at::Tensor&(Args..., at::Tensor&)>(Op::name, out_overload().c_str());
     return found.call(args..., out);
   }
 
@@ -96,10 +111,11 @@ class Operator<Op, R(Args...)> {
 
   // Registers each overload for CPU, CUDA and Meta, and what else `.out` needs.
   static void register_kernels(torch::Library& library) {
-    register_backends(library, Op::name, TORCH_FN(functional));
+    register_backends(library, functional_name(), TORCH_FN(functional));
     if constexpr (kHasOut) {
-      register_backends(library, std::string(Op::name) + ".out", TORCH_FN(into));
-      register_out_kernels(library, Op::name);
+      const std::string name = c10::str(Op::name, ".", out_overload());
+      register_backends(library, name, TORCH_FN(into));
+      register_out_kernels(library, name);
     }
   }
 

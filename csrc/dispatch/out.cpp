@@ -131,16 +131,19 @@ void functionalize(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     return;
   }
   check_on_meta(op, unwrapped);
-  std::string name = op.schema().name();
+  auto [name, overload] = op.operator_name();
   if (is_in_place(op)) {
     name.pop_back();
   } else {
     unwrapped.pop_back();
+    overload.resize(overload == "out" ? 0 : overload.rfind("_out"));
   }
   at::Tensor result;
   {
     const at::AutoDispatchSkipFunctionalize skip;
-    c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), "").callBoxed(unwrapped);
+    c10::Dispatcher::singleton()
+        .findSchemaOrThrow(name.c_str(), overload.c_str())
+        .callBoxed(unwrapped);
     result = unwrapped.back().toTensor();
   }
   functional::replace_(out, result);  // also casts to out's dtype
@@ -201,9 +204,9 @@ void register_write_kernels(torch::Library& library, const std::string& overload
              torch::CppFunction::makeFromBoxedFunction<&functionalize>());
 }
 
-void register_out_kernels(torch::Library& library, const std::string& name) {
-  register_write_kernels(library, name + ".out");
-  add_kernel(library, name + ".out", c10::DispatchKey::Autograd,
+void register_out_kernels(torch::Library& library, const std::string& overload) {
+  register_write_kernels(library, overload);
+  add_kernel(library, overload, c10::DispatchKey::Autograd,
              torch::CppFunction::makeFromBoxedFunction<&refuse_gradients>());
 }
 

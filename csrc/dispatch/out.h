@@ -26,8 +26,9 @@ void resize_out(const at::Tensor& out, const Result& result);
 // operator `<name>_` whose functional form is `<name>`.
 void register_write_kernels(torch::Library& library, const std::string& overload);
 
-// Registers the Autograd, ADInplaceOrView and Functionalize kernels of `<name>.out`. Its last
-// argument is `out`, and `<name>` takes the others.
-void register_out_kernels(torch::Library& library, const std::string& name);
+// Registers the Autograd, ADInplaceOrView and Functionalize kernels of `<name>.out` or
+// `<name>.<form>_out`. Its last argument is `out`, and `<name>` or `<name>.<form>` takes the
+// others.
+void register_out_kernels(torch::Library& library, const std::string& overload);
 
 }  // namespace gems::dispatch

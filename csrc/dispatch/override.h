@@ -6,6 +6,7 @@
 //     static auto call(args...);    // through the dispatcher, if ATen's operator is composite
 //     static auto backend(args...); // otherwise gems' backend kernel: ATen has done the rest
 //     static const char* why_aten(target, args...);  // null, unless ATen is priced lower
+//     static const char* why_always_aten(args...);   // optional: a quick look, before the checks
 //   };
 //
 // Whatever gems refuses goes to ATen, which may accept it, and otherwise raises its own error.
@@ -28,6 +29,15 @@ bool is_on_a_gpu(const at::Tensor& tensor);
 
 // Why a call on these tensors stays with ATen whatever their sizes, or null.
 const char* why_not_plain(c10::ArrayRef<const at::Tensor*> tensors);
+
+template <class Form, class... Args>
+const char* at_a_glance(const Args&... args) {
+  if constexpr (requires { Form::why_always_aten; }) {
+    return Form::why_always_aten(args...);
+  } else {
+    return nullptr;
+  }
+}
 
 // `kComposite` is ATen's kernel, where that is a composite one.
 template <class Form, auto kComposite = nullptr, class Signature = typename Form::Signature>
@@ -122,7 +132,7 @@ class Override<Form, kComposite, R(Args...)> {
       }
       return !reason;
     };
-    if (!unless(why_not_plain(tensors_among(args...)))) {
+    if (!unless(why_not_plain(tensors_among(args...))) || !unless(at_a_glance<Form>(args...))) {
       return false;
     }
     try {
@@ -153,6 +163,7 @@ struct Forms<Op, at::Tensor(Args...)> {
     static constexpr auto check = Op::check;
     static at::Tensor call(Args... args) { return Op::routed(args...); }
     static constexpr auto backend = Operator<Op>::functional;
+    static const char* why_always_aten(Args... args) { return at_a_glance<Op>(args...); }
     static const char* why_aten(const runtime::Target& target, Args... args) {
       if constexpr (requires { Op::why_aten; }) {
         return Op::why_aten(target, args...);
@@ -177,6 +188,9 @@ struct Forms<Op, at::Tensor(Args...)> {
       return Operator<Op>::call_out(out, args...);
     }
     static constexpr auto backend = Operator<Op>::into;
+    static const char* why_always_aten(Args... args, const at::Tensor&) {
+      return at_a_glance<Op>(args...);
+    }
     static const char* why_aten(const runtime::Target& target, Args... args, const at::Tensor&) {
       return Functional::why_aten(target, args...);
     }

@@ -5,6 +5,7 @@
 
 #include "control/table.h"
 #include "gems/enable.h"
+#include "gems/precision.h"
 
 namespace py = pybind11;
 namespace control = gems::control;
@@ -49,12 +50,17 @@ PYBIND11_MODULE(_C, module) {
       .def_readonly("source", &ProfileRecord::source)
       .def_readonly("measured", &ProfileRecord::measured)
       .def_readonly("rates", &ProfileRecord::rates);
+  py::enum_<gems::Fp32Precision>(module, "Fp32Precision")
+      .value("exact", gems::Fp32Precision::kExact)
+      .value("fast", gems::Fp32Precision::kFast);
   module.attr("TERMS") = gems::runtime::kTerms;
   module.attr("ATEN_LABEL") = gems::runtime::kAtenLabel;
 
   module.def("enable", py::overload_cast<const std::vector<std::string>&>(&gems::enable),
              py::arg("only"));
   module.def("enabled", &gems::enabled);
+  module.def("set_fp32_precision", &gems::set_fp32_precision, py::arg("precision"));
+  module.def("get_fp32_precision", &gems::get_fp32_precision);
   module.def("switches", table.switches);
   module.def("set_hook", table.set_hook, py::arg("hook"), py::arg("multiprocessors") = 0,
              py::arg("arch") = 0, py::arg("shared_bytes") = 0, py::arg("warps") = 64,

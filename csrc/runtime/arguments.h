@@ -32,6 +32,8 @@ struct Pointer {
     return address == 0 || std::find(dtypes.begin(), dtypes.end(), dtype) != dtypes.end();
   }
 
+  bool operator==(const Pointer&) const = default;
+
   double bytes() const { return static_cast<double>(span) * c10::elementSize(dtype); }
 
   // Null stays null.
@@ -54,6 +56,8 @@ struct Batch {
   Index row_stride = 0;
   Index column_stride = 0;
   Index matrix_span = 0;  // of one matrix
+
+  bool operator==(const Batch&) const = default;
 
   bool column_major() const { return row_stride != 0 && row_stride < column_stride; }
   bool interleaves_batches() const {

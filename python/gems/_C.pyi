@@ -1,6 +1,7 @@
-# gems/enable.h and csrc/control/table.h document these.
+# gems/enable.h, gems/precision.h and csrc/control/table.h document these.
 
 from collections.abc import Callable
+from typing import ClassVar
 
 class Launch:
     symbol: str
@@ -38,11 +39,17 @@ class Profile:
     measured: bool
     rates: dict[str, list[float]]
 
+class Fp32Precision:
+    __members__: ClassVar[dict[str, Fp32Precision]]
+    name: str
+
 TERMS: list[str]
 ATEN_LABEL: str
 
 def enable(only: list[str]) -> None: ...
 def enabled() -> list[str]: ...
+def set_fp32_precision(precision: Fp32Precision) -> None: ...
+def get_fp32_precision() -> Fp32Precision: ...
 def switches() -> list[str]: ...
 def set_hook(
     hook: Callable[[Launch], None] | None,

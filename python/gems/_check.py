@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from gems import _C
 from gems._calls import Call, serving, values
-from gems._variants import Variant
+from gems._variants import Variant, fp32_precision
 
 
 class WrongResult(Exception):
@@ -84,7 +84,7 @@ def faults(variants: Iterable[Variant], device: str) -> Iterator[str]:
     for variant in variants:
         torch.manual_seed(0)
         try:
-            with variant.precision():
+            with fp32_precision(variant.precision):
                 fault = _fault(variant, device)
         except torch.OutOfMemoryError:
             raise

@@ -4,17 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 
-
-class _Restore(AbstractContextManager[None]):
-    def __init__(self, found: Iterable[str]) -> None:
-        self._found = found
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *exception: object) -> None:
-        enable(self._found)
+from gems._setting import Restore
 
 
 def enabled() -> tuple[str, ...]:
@@ -25,11 +17,12 @@ def enabled() -> tuple[str, ...]:
 
 
 def enable(only: Iterable[str] | None = None) -> AbstractContextManager[None]:
-    """Routes `torch.kron`, `outer`, `mv`, `bmm`, `baddbmm` and `gather` on CUDA tensors to gems.
+    """Routes `torch.kron`, `outer`, `mv`, `mm`, `addmm`, `bmm`, `baddbmm` and `gather` to gems.
 
-    That includes their method, `out=` and in-place forms and their backward passes, on every
-    thread. A call stays with PyTorch's own kernels unless gems' are priced lower. `only` names the
-    operators to route, such as `["kron", "bmm"]`, and turns the others off.
+    That is for CUDA tensors, on every thread. It includes their method, `out=` and in-place forms,
+    their backward passes, and what is built on them, such as `nn.Linear`. A call stays with
+    PyTorch's own kernels unless gems' are priced lower. `only` names the operators to route, such
+    as `["kron", "bmm"]`, and turns the others off.
 
     It takes effect at once. In a `with` statement, it restores the state it found at the end.
     """
@@ -42,7 +35,7 @@ def enable(only: Iterable[str] | None = None) -> AbstractContextManager[None]:
         if name not in _C.switches():
             known = ", ".join(_C.switches())
             raise ValueError(f"gems.enable: no operator is named {name!r}; there are {known}")
-    restore = _Restore(enabled())
+    restore = Restore(partial(enable, enabled()))
     _C.enable(names)
     return restore
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import torch
 
+from gems._precision import set_fp32_precision
+
 # By their names in triton_src/aot/dtypes.py. For elements that are only moved, any of that size.
 _DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 _DTYPES |= {"tf32": torch.float32, "c64": torch.complex64, "c128": torch.complex128}
@@ -30,6 +32,11 @@ class Variant:
     tf32: bool
 
     @property
+    def precision(self) -> str:
+        """Of fp32 products: the one under which plans may take it."""
+        return "tf32" if self.tf32 else "fast" if self.constants.get("PLANES") == 2 else "exact"
+
+    @property
     def dtype(self) -> torch.dtype:
         """Of its call's result: that of its first tensor, unless it sees only an index."""
         name, first = next(iter(self.dtypes.items()))
@@ -46,17 +53,15 @@ class Variant:
         facts = self.constants.items(), self.ranks.items(), self.dtypes, sorted(kinds)
         return self.kernel, self.index32, self.tf32, *map(tuple, facts)
 
-    def precision(self) -> contextlib.AbstractContextManager[None]:
-        """Sets PyTorch's precision for fp32 products to the one under which plans may take it."""
-        return fp32_precision(self.tf32)
-
 
 @contextlib.contextmanager
-def fp32_precision(tf32: bool) -> Iterator[None]:
+def fp32_precision(name: str) -> Iterator[None]:
+    """Sets both PyTorch's and gems' own, for "exact", "fast" or "tf32"."""
     settings = torch.backends.cuda.matmul
-    before, settings.fp32_precision = settings.fp32_precision, "tf32" if tf32 else "ieee"
+    before, settings.fp32_precision = settings.fp32_precision, "tf32" if name == "tf32" else "ieee"
     try:
-        yield
+        with set_fp32_precision("fast" if name == "fast" else "exact"):
+            yield
     finally:
         settings.fp32_precision = before
 

@@ -25,6 +25,31 @@ int main(int, char** argv) {
   TORCH_CHECK(gems::baddbmm_out(empty(), a, a, b, 2, 3).allclose(sums, 1e-4, 1e-4));
   TORCH_CHECK(gems::baddbmm_(out = a.clone(), a, b, 2, 3).allclose(sums, 1e-4, 1e-4));
 
+  const at::Tensor x = a[0], y = b[0];
+  TORCH_CHECK(gems::mm(x, y).allclose(products[0], 1e-4, 1e-4));
+  TORCH_CHECK(gems::mm_out(empty(), x, y).allclose(products[0], 1e-4, 1e-4));
+  TORCH_CHECK(gems::addmm(x, x, y, 2, 3).allclose(sums[0], 1e-4, 1e-4));
+  TORCH_CHECK(gems::addmm_out(empty(), x, x, y, 2, 3).allclose(sums[0], 1e-4, 1e-4));
+  TORCH_CHECK(gems::addmm_(out = x.clone(), x, y, 2, 3).allclose(sums[0], 1e-4, 1e-4));
+
+  const at::Tensor p = a.to(at::kHalf), q = b.to(at::kHalf);
+  const auto is_close = [](const at::Tensor& got, const at::Tensor& want) {
+    return got.allclose(want, 0.1, 0.1);
+  };
+  TORCH_CHECK(is_close(gems::mm_dtype(p[0], q[0], at::kFloat), products[0]));
+  TORCH_CHECK(is_close(gems::mm_dtype_out(empty(), p[0], q[0], at::kFloat), products[0]));
+  TORCH_CHECK(is_close(gems::bmm_dtype(p, q, at::kFloat), products));
+  TORCH_CHECK(is_close(gems::bmm_dtype_out(empty(), p, q, at::kFloat), products));
+  TORCH_CHECK(is_close(gems::addmm_dtype(x, p[0], q[0], at::kFloat, 2, 3), sums[0]));
+  TORCH_CHECK(is_close(gems::addmm_dtype_out(empty(), x, p[0], q[0], at::kFloat, 2, 3), sums[0]));
+  TORCH_CHECK(is_close(gems::baddbmm_dtype(a, p, q, at::kFloat, 2, 3), sums));
+  TORCH_CHECK(is_close(gems::baddbmm_dtype_out(empty(), a, p, q, at::kFloat, 2, 3), sums));
+
+  {
+    const gems::Fp32PrecisionGuard fast(gems::Fp32Precision::kFast);
+    TORCH_CHECK(gems::get_fp32_precision() == gems::Fp32Precision::kFast);
+  }
+  TORCH_CHECK(gems::get_fp32_precision() == gems::Fp32Precision::kExact);
   {
     // TF32 would drop the low bit. Only the GPU's large products would use it.
     const at::Tensor fine = at::full({4, 1024, 1024}, 1 + 0x1p-20, options);
@@ -64,17 +89,17 @@ int main(int, char** argv) {
   };
   {
     const gems::EnableGuard all;
-    TORCH_CHECK(gems::enabled().size() == 6 && is_routed() == leaf.is_cuda());
+    TORCH_CHECK(gems::enabled().size() == 8 && is_routed() == leaf.is_cuda());
     {
       const gems::EnableGuard some({"mv", "bmm"});
       TORCH_CHECK(gems::enabled().front() == "bmm" && !is_routed());
       TORCH_CHECK(at::bmm(a, b).allclose(products, 1e-4, 1e-4));
     }
     try {
-      gems::enable({"mm"});
+      gems::enable({"matmul"});
       return 1;
     } catch (const c10::ValueError&) {
-      TORCH_CHECK(gems::enabled().size() == 6);
+      TORCH_CHECK(gems::enabled().size() == 8);
     }
   }
   TORCH_CHECK(gems::enabled().empty() && !is_routed());

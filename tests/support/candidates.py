@@ -6,6 +6,7 @@ from gems import _C
 from gems._tuning import profiles
 from gems._tuning.records import FACTS
 from support import ON_GPU
+from support.variants import VARIANTS, code_path
 
 DEVICE_INDEX = 0 if ON_GPU else -1
 
@@ -37,3 +38,15 @@ def avoiding(*prefixes):
     return altered_profile(
         lambda name, rates: [x * 1000 for x in rates] if name.startswith(prefixes) else rates
     )
+
+
+def by_kind(found):
+    """Of those that differ only in tiles and counts, a GPU runs all and the interpreter one."""
+
+    def kind(label):
+        parts = label.split(", ")
+        return tuple(code_path(x)[:2] if x in VARIANTS else x.lstrip("0123456789") for x in parts)
+
+    labels = [x.label for x in found]
+    assert len(set(labels)) == len(labels)
+    return labels if ON_GPU else list({kind(label): label for label in labels[::-1]}.values())

@@ -103,13 +103,14 @@ def install_checks():
     builder.create_assert, builder.create_atomic_rmw = device_assert, checked_atomic
     builder.create_addptr, builder.create_trans = remember_base, remember_facts
     builder.create_splat = keeping_base(builder.create_splat)
+    builder.create_expand_dims = keeping_base(builder.create_expand_dims)
     builder.create_broadcast = keeping_base(builder.create_broadcast)
     builder.create_masked_load, builder.create_masked_store = checked_load, checked_store
 
 
 def mend_bfloat16():
     """The interpreter's own conversions truncate, and mishandle denormals. Its dot sees bits."""
-    cast, dot = builder.cast_impl, builder.create_dot
+    cast = builder.cast_impl
 
     def convert(source, target):
         kinds = (source.dtype.scalar, target.scalar)
@@ -122,9 +123,11 @@ def mend_bfloat16():
             return cast(source, target)
         return interpreter.TensorHandle(data, target.scalar)
 
-    def multiply(a, b, *rest):
+    def multiply(a, b, sums, *_):
+        """In float64: BLAS's fp32 sums depend on an element's place, as no GPU's do."""
         wide = (convert(x, tl.float32) if x.dtype.scalar == tl.bfloat16 else x for x in (a, b))
-        return dot(*wide, *rest)
+        product = np.matmul(*(x.data for x in wide), dtype=np.float64).astype(sums.data.dtype)
+        return interpreter.TensorHandle(product + sums.data, sums.dtype.scalar)
 
     builder.cast_impl, builder.create_dot = convert, multiply
 
@@ -186,7 +189,18 @@ def type_loop_counters():
     tl.range = count
 
 
+def let_tensors_do_the_arithmetic():
+    """As the compiler does. A constexpr on the left would wrap the result in a constexpr."""
+
+    def deferring(method):
+        return lambda x, y: NotImplemented if isinstance(y, tl.tensor) else method(x, y)
+
+    for name in ("__add__", "__sub__", "__mul__"):
+        setattr(tl.constexpr, name, deferring(getattr(tl.constexpr, name)))
+
+
 install_checks()
+let_tensors_do_the_arithmetic()
 mend_bfloat16()
 stand_in_for_the_table()
 stand_in_for_the_stream()

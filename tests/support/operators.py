@@ -40,7 +40,8 @@ def public(namespace):
 
 OURS = {name: as_function(name, operator.op) for name, operator in OPERATORS.items()}
 THEIRS = {name: as_function(name, operator.reference) for name, operator in OPERATORS.items()}
-THEIRS |= routed(torch) | {"baddbmm_": as_function("baddbmm_", torch.Tensor.baddbmm_)}
+THEIRS |= routed(torch)
+THEIRS |= {name: as_function(name, getattr(torch.Tensor, name)) for name in ("addmm_", "baddbmm_")}
 
 
 def inputs(name, dtype=t.f64, grow=0, lead=()):

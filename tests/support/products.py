@@ -1,4 +1,4 @@
-"""What bmm and baddbmm must both do. Sizes are (batches, rows, K, columns)."""
+"""What the matrix products must do. Sizes are (batches, rows, K, columns)."""
 
 import itertools
 import math
@@ -20,11 +20,7 @@ EDGES += [(2, 131, 257, 67), (2, 40, 1, 56), (2, 1, 5000, 3)]
 EMPTY = [(0, 3, 4, 5), (2, 0, 4, 5), (2, 3, 4, 0), (0, 0, 0, 0), (3, 17, 0, 5), (3, 1, 0, 1)]
 
 
-class BatchedProductContract(Contract):
-    @staticmethod
-    def shapes(batches, rows, size_k, columns):
-        raise NotImplementedError
-
+class MatrixContract(Contract):
     @pytest.fixture
     def must_launch(self, launches):
         """But for the wide dtypes, whose larger products are cuBLAS's. Their oracle's are not."""
@@ -36,6 +32,12 @@ class BatchedProductContract(Contract):
     def inputs(self, shapes=None, dtype=f32, make=t.normal):
         self.reaches_cublas |= dtype.itemsize > 4
         return super().inputs(shapes, dtype, make)
+
+
+class BatchedProductContract(MatrixContract):
+    @staticmethod
+    def shapes(batches, rows, size_k, columns):
+        raise NotImplementedError
 
     def sized(self, sizes, dtype=f32, make=t.whole):
         return self.inputs(self.shapes(*sizes), dtype, make)

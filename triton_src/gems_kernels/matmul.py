@@ -14,25 +14,8 @@ from aot.archs import EVERY_GPU, HOPPER, NOT_HOPPER
 from aot.declaration import Kernel, Variant
 from aot.dtypes import BF16, COMMON, F16, F32, DType
 from aot.parameters import Batch, Dims, Index, Partials, Scalar
-from gems_kernels.common import access, bf16x6, elements, products, stream
+from gems_kernels.common import bf16x6, products, results, stream, triangle
 from gems_kernels.common.products import LAYOUTS, Blocks, Operands
-
-
-@triton.jit
-def _load(
-    source: Batch,
-    batch: tl.tensor,
-    row: tl.tensor,
-    column: tl.tensor,
-    rows: tl.tensor,
-    columns: tl.tensor,
-    RUN: tl.constexpr,
-) -> tl.tensor:
-    """Zero past `rows` and `columns`."""
-    offsets = row[:, None] * source.row_stride + column[None, :] * source.column_stride
-    # Compared before they gain an axis, so that a and b share the mask along K.
-    inside = (row < rows)[:, None] & (column < columns)[None, :]
-    return access.load(products.matrix(source, batch), offsets, inside, RUN)
 
 
 @triton.jit
@@ -41,8 +24,8 @@ def _load_step(
 ) -> tl.tuple:
     """The tiles of a and b at `k`, which are zero from `last_k` on."""
     a, b, batch, i, j, rows, columns = operands
-    left = _load(a, batch, i, k, rows, last_k, A_RUN)
-    return left, _load(b, batch, k, j, last_k, columns, B_RUN)
+    left = products.load(a, batch, i, k, rows, last_k, A_RUN)
+    return left, products.load(b, batch, k, j, last_k, columns, B_RUN)
 
 
 @triton.jit
@@ -72,18 +55,23 @@ def matmul(
     BF16X6: tl.constexpr,
     SPLIT_K: tl.constexpr,
     PREFETCH: tl.constexpr,
+    GRAM: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
     """beta * bias + alpha * a b. A program takes `chunk` steps of one tile.
 
     Only with SPLIT_K may that be fewer than all, which leaves partial sums. fp32 goes to the tensor
     cores with BF16X6, and otherwise to fused multiply-adds. Triton cannot pipeline 16-bit scalar
-    loads, so PREFETCH does that by hand.
+    loads, so PREFETCH does that by hand. With GRAM, b is a's transpose.
 
     An operand's lanes follow the stride that is compiled in as 1, which TRANSPOSED and VECTOR
     describe to the plan. With STRIDED there may be none, and scalars are read along the rows.
     """
-    batch, m, n = products.corner(tl.program_id(0).to(rows.dtype), order, BLOCK_M, BLOCK_N)
+    if GRAM:
+        corner = triangle.corner(tl.program_id(0).to(rows.dtype), tl.cdiv(rows, BLOCK_M), BLOCK_M)
+    else:
+        corner = products.corner(tl.program_id(0).to(rows.dtype), order, BLOCK_M, BLOCK_N)
+    batch, m, n = corner
     i, j = m + tl.arange(0, BLOCK_M), n + tl.arange(0, BLOCK_N)
     split = tl.program_id(1).to(rows.dtype)
     first, last = split * chunk, tl.minimum((split + 1) * chunk, tl.cdiv(size_k, BLOCK_K))
@@ -113,28 +101,10 @@ def matmul(
         if BF16X6:
             sums = bf16x6.result(sums, operands, first_k, last_k)
 
-    result = sums * alpha.real.to(tl.float32)
-    if elements.present(bias.data) & (split == 0):
-        bias_scale = beta.real.to(tl.float32)
-        if bias.row_stride == 0:
-            result += bias_scale * products.bias_row(bias, batch, j, columns)
-        else:
-            offsets = i[:, None] * bias.row_stride + j[None, :] * bias.column_stride
-            wanted = (i < rows)[:, None] & (j < columns)[None, :]
-            (tile,) = elements.load(products.matrix(bias, batch), offsets, wanted, False, RUN=1)
-            result += bias_scale * tile
-    # Formed after the bias's mask rather than shared with it, which would take many registers.
-    inside = (i < rows)[:, None] & (j < columns)[None, :]
-    if SPLIT_K and elements.present(out_partials.data):
-        # 64-bit offsets would take up to 80 more registers. A matrix's sums are as many as out's,
-        # and have gaps between them only where they are few.
-        gap = out_partials.element_stride
-        own = out_partials.data + split * out_partials.split_stride + batch * gap * rows * columns
-        slots = (i[:, None] * columns + j[None, :]) * gap.to(rows.dtype)
-        elements.store(own, slots, (result,), inside, RUN=1)
-    else:
-        offsets = i[:, None] * out.row_stride + j[None, :] * out.column_stride
-        elements.store(products.matrix(out, batch), offsets, (result,), inside, RUN=1)
+    if GRAM and BF16X6:
+        sums = results.made_symmetric(corner, sums)
+    result = results.Result(out, bias, alpha, beta, rows, columns, out_partials, split)
+    results.store_slices(result, corner, sums, m != n if GRAM else None, BLOCK_N, SPLIT_K)
 
 
 class By(Enum):
@@ -201,19 +171,23 @@ def _variant(
     split_k: bool = False,
     prefetch: bool = False,
     fma: bool = False,
+    gram: bool = False,
+    out: DType | None = None,
 ) -> Variant:
+    """`out` is the result's and the bias's dtype, where that is not the operands'."""
     general, letters = access == GENERAL, "".join(by.value for by in access)
     vectors = (by.elements(dtype) for by in access)
-    constants = blocks.constants | {"SPLIT_K": split_k, "PREFETCH": prefetch}
+    constants = blocks.constants | {"SPLIT_K": split_k, "PREFETCH": prefetch, "GRAM": gram}
     constants |= zip(("A_TRANSPOSED", "B_TRANSPOSED"), LAYOUTS[layout], strict=True)
     constants |= zip(("A_VECTOR", "B_VECTOR", "OUT_VECTOR"), vectors, strict=True)
     # Fused multiply-adds would take twice the registers to read their small a along its rows.
     constants["STRIDED"] = int(By.STRIDES in (access.a, access.b) and not fma)
     constants["BF16X6"] = dtype == F32 and blocks.k > 1 and not fma
     multiples, equal = _hints(dtype, layout, access)
+    name = f"{dtype.name}_general" if general else f"{dtype.name}_{layout}_{blocks.label}_{letters}"
     return Variant(
-        f"{dtype.name}_general" if general else f"{dtype.name}_{layout}_{blocks.label}_{letters}",
-        dict.fromkeys(("out", "a", "b", "bias"), dtype) | {"out_partials": F32},
+        name + "_gram" * gram + (f"_into_{out.name}" if out else ""),
+        {"out": out or dtype, "a": dtype, "b": dtype, "bias": out or dtype, "out_partials": F32},
         constants,
         blocks.warps,
         ranks={"order": products.ORDER_RANK},
@@ -278,8 +252,9 @@ def _fp32() -> Iterator[Variant]:
         yield variant(ODD_ROWS, Blocks(64, 64, 32, 4, stages=1), split_k=True, prefetch=True)
         if layout.startswith("n"):
             yield variant(ODD_ROWS, Blocks(32, 32, 64, 4, stages=1), split_k=True, prefetch=True)
-        yield variant(ODD_ROWS, Blocks(32, 32, 32, 2, stages=1), EVERY_GPU, split_k=True)
-        yield variant(ODD_ROWS, Blocks(16, 16, 16, 1, stages=1), split_k=True)
+        small = Blocks(32, 32, 32, 2, stages=1, registers=168 if layout == "nn" else 128)
+        yield variant(ODD_ROWS, small, EVERY_GPU, split_k=True)
+        yield variant(ODD_ROWS, Blocks(16, 16, 16, 1, stages=1, registers=72), split_k=True)
     yield _variant(F32, "nt", ODD_OUT, Blocks(64, 64, 32, 4, stages=2, registers=128))
     yield _variant(F32, "nt", ODD_OUT, Blocks(32, 32, 32, 2, stages=3, registers=128))
     # With few rows, BF16x6 loses more converting b than it saves, unless b is K-major.
@@ -301,8 +276,30 @@ def _fp32() -> Iterator[Variant]:
     yield _variant(F32, "tt", ODD_ROWS, Blocks(32, 32, 16, 1, stages=3))
 
 
+def _fp32_gram() -> Iterator[Variant]:
+    """The other BF16x6 variants would not be symmetric."""
+    for layout in ("nt", "tn"):
+        variant = partial(_variant, F32, layout, gram=True, split_k=True)
+        yield variant(ODD_OUT, Blocks(64, 64, 32, 4, stages=3, registers=168), EVERY_GPU)
+        yield variant(ODD_OUT, Blocks(32, 32, 32, 2, stages=3, registers=128))
+        yield variant(ODD_ROWS, Blocks(64, 64, 32, 4, stages=1), prefetch=True)
+        archs = EVERY_GPU if layout == "nt" else NOT_HOPPER
+        yield variant(ODD_ROWS, Blocks(32, 32, 32, 2, stages=1), archs)
+        yield variant(ODD_ROWS, Blocks(16, 16, 16, 1, stages=1, registers=72))
+    general = Blocks(32, 32, 32, 4, stages=1)
+    yield _variant(F32, "nn", GENERAL, general, EVERY_GPU, split_k=True, gram=True)
+
+
+def _into_fp32(dtype: DType) -> Iterator[Variant]:
+    variant = partial(_variant, dtype, archs=EVERY_GPU, split_k=True, out=F32)
+    for layout in LAYOUTS:
+        yield variant(layout, ODD_OUT, Blocks(64, 64, 64, 4, stages=4, registers=128))
+    yield variant("nn", GENERAL, Blocks(64, 64, 32, 4, stages=1))
+
+
 def _variants() -> Iterator[Variant]:
-    yield from (*_16_bit(F16), *_16_bit(BF16), *_fp32())
+    yield from (*_16_bit(F16), *_16_bit(BF16), *_fp32(), *_fp32_gram())
+    yield from (*_into_fp32(F16), *_into_fp32(BF16))
     for dtype in COMMON:
         # A K of a few terms, which would leave most of a tensor core's step empty.
         yield _variant(dtype, "nn", STRIDED_OPERANDS, Blocks(16, 256, 1, 4, stages=1), EVERY_GPU)

@@ -18,34 +18,18 @@ from gems_kernels.common.products import LAYOUTS, Blocks, Corner, Operands
 
 
 @triton.jit
-def _load(
-    source: Descriptor,
-    batch: tl.tensor,
-    row: tl.tensor,
-    column: tl.tensor,
-    TRANSPOSED: tl.constexpr,
-) -> tl.tensor:
-    """Zero past the edges. A matrix that every batch shares is described as a batch of one."""
-    batch = tl.minimum(batch, source.shape[0] - 1)
-    tile = source.load([batch, column, row] if TRANSPOSED else [batch, row, column])
-    tile = tl.reshape(tile, (tile.shape[1], tile.shape[2]))
-    return tile.T if TRANSPOSED else tile
-
-
-@triton.jit
 def _store_by_tma(
     out: Descriptor, corner: Corner, tile: tl.tensor, bias_tiles: Descriptor, beta: tl.tensor
 ) -> None:
     """In slices as wide as out's box, which leaves more shared memory to the operands."""
     batch, m, n = corner
     if tile.shape[1] > out.block_shape[2]:
-        HALF: tl.constexpr = tile.shape[1] // 2
-        left, right = tl.split(tl.permute(tl.reshape(tile, (tile.shape[0], 2, HALF)), (0, 2, 1)))
+        left, right = products.halves(tile)
         _store_by_tma(out, corner, left, bias_tiles, beta)
-        _store_by_tma(out, Corner(batch, m, n + HALF), right, bias_tiles, beta)
+        _store_by_tma(out, Corner(batch, m, n + left.shape[1]), right, bias_tiles, beta)
     else:
         if bias_tiles is not None:
-            tile += beta * _load(bias_tiles, batch, m, n, False).to(tl.float32)
+            tile += beta * products.load_by_tma(bias_tiles, batch, m, n, False).to(tl.float32)
         # Indexing with None in place of the reshape would cost a trip through shared memory.
         out.store([batch, m, n], tl.reshape(tile.to(out.dtype), out.block_shape))
 
@@ -101,8 +85,8 @@ def matmul_tma(
         batch, m, n = products.corner(tile, order, BLOCK_M, BLOCK_N)
         sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
         for step in range(steps):
-            left = _load(a, batch, m, step * BLOCK_K, A_TRANSPOSED)
-            right = _load(b, batch, step * BLOCK_K, n, B_TRANSPOSED)
+            left = products.load_by_tma(a, batch, m, step * BLOCK_K, A_TRANSPOSED)
+            right = products.load_by_tma(b, batch, step * BLOCK_K, n, B_TRANSPOSED)
             sums = tl.dot(left, right, sums, input_precision="tf32")
         result = scale * sums
         if bias_tiles is None:
@@ -143,7 +127,7 @@ def matmul_strips(
     """The same for a K of one step, as in attention scores, and with fp32 exact.
 
     A program keeps its tile of b and its piece of the bias's row while it walks down `chunk` tiles.
-    `a_terms` and `b_terms` are a and b again, for the tiles that fp32 must compute twice.
+    `a_terms` and `b_terms` are a and b again, for a strip that fp32 must compute twice.
     """
     BF16X6: tl.constexpr = a.dtype == tl.float32
     scale, bias_scale = alpha.real.to(tl.float32), beta.real.to(tl.float32)
@@ -151,17 +135,16 @@ def matmul_strips(
     j = n + tl.arange(0, BLOCK_N)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     row = bias_scale * products.bias_row(bias, batch, j, columns)
-    right = _load(b, batch, 0, n, B_TRANSPOSED)
+    right = products.load_by_tma(b, batch, 0, n, B_TRANSPOSED)
     if BF16X6:
         right_pieces = bf16x6.pieces(right)
     last = tl.minimum(first + chunk * BLOCK_M, rows)
+    totals = tl.zeros((BLOCK_M,), tl.float32)
     for m in tl.range(first, last, BLOCK_M, num_stages=STAGES):
-        left = _load(a, batch, m, 0, A_TRANSPOSED)
+        left = products.load_by_tma(a, batch, m, 0, A_TRANSPOSED)
         if BF16X6:
-            sums = bf16x6.dot(bf16x6.pieces(left), right_pieces)
-            i = m + tl.arange(0, BLOCK_M)
-            operands = Operands(a_terms, b_terms, batch, i, j, rows, columns)
-            sums = bf16x6.result(sums, operands, 0, size_k)
+            sums = bf16x6.dot(bf16x6.pieces(left), right_pieces) * bf16x6.UNSCALE
+            totals += tl.sum(sums, 1)
         else:
             sums = tl.dot(left, right)
         result = scale * sums
@@ -172,6 +155,15 @@ def matmul_strips(
         else:
             _store_by_threads(out, Corner(batch, m, n), result, rows, columns)
 
+    if BF16X6 and tl.sum(totals) * 0 != 0:
+        stream.wait_for_stores(TMA_STORE)
+        for m in tl.range(first, last, BLOCK_M, num_stages=1):
+            operands = Operands(
+                a_terms, b_terms, batch, m + tl.arange(0, BLOCK_M), j, rows, columns
+            )
+            sums = bf16x6.unscaled(tl.zeros((BLOCK_M, BLOCK_N), tl.float32), operands, 0, size_k)
+            _store_by_tma(out_tiles, Corner(batch, m, n), scale * sums + row, None, bias_scale)
+
 
 def _variant(
     operands: DType, layout: str, blocks: Blocks, store_n: int = 0, bias_tiles: bool = False
@@ -179,18 +171,19 @@ def _variant(
     """TMA stores `store_n` columns at a time. With none, the threads store the tile."""
     dtype = F32 if operands == TF32 else operands
     a_transposed, b_transposed = LAYOUTS[layout]
-    m, n, k = blocks.m, blocks.n, blocks.k
-    boxes = {
-        "a": (1, k, m) if a_transposed else (1, m, k),
-        "b": (1, n, k) if b_transposed else (1, k, n),
-    }
+    boxes = blocks.boxes(layout)
     multiples = {"columns": dtype.vector}  # no row of out ends inside 16 bytes of a store
     equal = {"bias.row_stride": 0}
     if store_n:
-        boxes |= dict.fromkeys(("out_tiles", "bias_tiles")[: 1 + bias_tiles], (1, m, store_n))
+        boxes |= dict.fromkeys(
+            ("out_tiles", "bias_tiles")[: 1 + bias_tiles], (1, blocks.m, store_n)
+        )
     else:
         multiples |= dict.fromkeys(("out.batch_stride", "out.row_stride"), dtype.vector)
         multiples["out.data"], equal["out.column_stride"] = VECTOR_BYTES, 1
+    if operands == F32:
+        equal[f"a_terms.{'row' if a_transposed else 'column'}_stride"] = 1
+        equal[f"b_terms.{'row' if b_transposed else 'column'}_stride"] = 1
     constants = blocks.constants | {"TMA_STORE": store_n > 0}
     constants |= {"A_TRANSPOSED": a_transposed, "B_TRANSPOSED": b_transposed}
     suffix = "_bias" if bias_tiles else "" if store_n else "_threads"

@@ -1,6 +1,6 @@
 // The switch that routes ATen's own operators to gems' kernels: at::kron, at::outer, at::mv,
-// at::bmm, at::baddbmm and at::gather on CUDA tensors, with their `_out` and in-place forms. It
-// holds for the whole process, and may be thrown while other threads compute.
+// at::mm, at::addmm, at::bmm, at::baddbmm and at::gather on CUDA tensors, with their `_out` and
+// in-place forms. It holds for the whole process, and may be thrown while other threads compute.
 #pragma once
 
 #include <string>

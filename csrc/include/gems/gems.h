@@ -6,6 +6,7 @@
 
 #include "gems/enable.h"
 #include "gems/export.h"
+#include "gems/precision.h"
 #include "gems/version.h"
 
 namespace gems {
@@ -54,6 +55,19 @@ GEMS_API at::Tensor& outer_out(at::Tensor& out, const at::Tensor& self, const at
 GEMS_API at::Tensor mv(const at::Tensor& self, const at::Tensor& vec);
 GEMS_API at::Tensor& mv_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& vec);
 
+// The product of two matrices, as torch.mm.
+GEMS_API at::Tensor mm(const at::Tensor& self, const at::Tensor& mat2);
+GEMS_API at::Tensor& mm_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& mat2);
+
+// beta * self + alpha * mm(mat1, mat2), as torch.addmm.
+GEMS_API at::Tensor addmm(const at::Tensor& self, const at::Tensor& mat1, const at::Tensor& mat2,
+                          const at::Scalar& beta = 1, const at::Scalar& alpha = 1);
+GEMS_API at::Tensor& addmm_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& mat1,
+                               const at::Tensor& mat2, const at::Scalar& beta = 1,
+                               const at::Scalar& alpha = 1);
+GEMS_API at::Tensor& addmm_(at::Tensor& self, const at::Tensor& mat1, const at::Tensor& mat2,
+                            const at::Scalar& beta = 1, const at::Scalar& alpha = 1);
+
 // The products of two batches of matrices, as torch.bmm.
 GEMS_API at::Tensor bmm(const at::Tensor& self, const at::Tensor& mat2);
 GEMS_API at::Tensor& bmm_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& mat2);
@@ -67,6 +81,31 @@ GEMS_API at::Tensor& baddbmm_out(at::Tensor& out, const at::Tensor& self, const 
                                  const at::Scalar& alpha = 1);
 GEMS_API at::Tensor& baddbmm_(at::Tensor& self, const at::Tensor& batch1, const at::Tensor& batch2,
                               const at::Scalar& beta = 1, const at::Scalar& alpha = 1);
+
+// Those four with the result's dtype given, which may be fp32 for 16-bit operands. They have names
+// of their own, so that a program can still take the address of gems::bmm.
+GEMS_API at::Tensor mm_dtype(const at::Tensor& self, const at::Tensor& mat2,
+                             at::ScalarType out_dtype);
+GEMS_API at::Tensor& mm_dtype_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& mat2,
+                                  at::ScalarType out_dtype);
+GEMS_API at::Tensor addmm_dtype(const at::Tensor& self, const at::Tensor& mat1,
+                                const at::Tensor& mat2, at::ScalarType out_dtype,
+                                const at::Scalar& beta = 1, const at::Scalar& alpha = 1);
+GEMS_API at::Tensor& addmm_dtype_out(at::Tensor& out, const at::Tensor& self,
+                                     const at::Tensor& mat1, const at::Tensor& mat2,
+                                     at::ScalarType out_dtype, const at::Scalar& beta = 1,
+                                     const at::Scalar& alpha = 1);
+GEMS_API at::Tensor bmm_dtype(const at::Tensor& self, const at::Tensor& mat2,
+                              at::ScalarType out_dtype);
+GEMS_API at::Tensor& bmm_dtype_out(at::Tensor& out, const at::Tensor& self, const at::Tensor& mat2,
+                                   at::ScalarType out_dtype);
+GEMS_API at::Tensor baddbmm_dtype(const at::Tensor& self, const at::Tensor& batch1,
+                                  const at::Tensor& batch2, at::ScalarType out_dtype,
+                                  const at::Scalar& beta = 1, const at::Scalar& alpha = 1);
+GEMS_API at::Tensor& baddbmm_dtype_out(at::Tensor& out, const at::Tensor& self,
+                                       const at::Tensor& batch1, const at::Tensor& batch2,
+                                       at::ScalarType out_dtype, const at::Scalar& beta = 1,
+                                       const at::Scalar& alpha = 1);
 
 // The elements of `self` that `index` picks along `dim`, as torch.gather.
 GEMS_API at::Tensor gather(const at::Tensor& self, int64_t dim, const at::Tensor& index,

@@ -1,4 +1,4 @@
-// What the plans of the two kernels that form Kronecker products share.
+// What the plans of the kernels that form Kronecker products share.
 #pragma once
 
 #include "ops/kron/plan_product.h"
@@ -27,6 +27,8 @@ struct Offers {
 void offer_tiled(const Offers& offers);
 // Nothing for an addend that is laid out otherwise than the result.
 void offer_flat(const Offers& offers);
+// Only for a plain 16-bit product with long, odd rows.
+void offer_odd(const Offers& offers);
 
 // `x` is the factor that the kernel calls so.
 template <class Args>

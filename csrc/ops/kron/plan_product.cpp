@@ -59,6 +59,7 @@ Problem in_place(Problem problem) {
 void offer_kernels(const Offers& offers) {
   offer_tiled(offers);
   offer_flat(offers);
+  offer_odd(offers);
 }
 
 // PyTorch's product is one broadcast multiplication. For each gradient it makes another and a sum,

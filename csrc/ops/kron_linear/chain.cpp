@@ -5,8 +5,8 @@
 #include "ops/kron/gradients.h"
 #include "ops/kron_linear/fused.h"
 #include "ops/kron_linear/multiply.h"
-#include "ops/matmul/bmm.h"
 #include "ops/matmul/gradient.h"
+#include "ops/matmul/multiply_add.h"
 #include "ops/pack.h"
 
 namespace gems::ops::kron_linear {

@@ -1,4 +1,4 @@
-// What PyTorch's settings allow a matrix product to do.
+// What PyTorch's settings and gems' own allow a matrix product to do.
 #pragma once
 
 #include "runtime/arguments.h"
@@ -7,6 +7,7 @@ namespace gems::ops::matmul {
 
 enum class Arithmetic {
   kExact,
+  kFast,     // fp32 may be two fp16 planes
   kTf32,     // fp32 may be rounded to TF32
   kUnsplit,  // a 16-bit product may not split K, so that a row's sums do not depend on the others
 };

@@ -23,7 +23,7 @@ bool suits_blas(const Batch& tensor, Index rows, Index columns) {
   return by_rows(tensor, rows, columns) || by_rows(tensor.transposed(), columns, rows);
 }
 
-void price_copies(const Target& target, Candidate& candidate, Product& product) {
+void price_copies(const Target& target, Candidate& candidate, Product& product, Rival rival) {
   const auto copy = [&](const Batch& tensor, Index rows, Index columns) {
     View source = as_view(tensor, product.batches, rows, columns);
     source.sizes[0] = product.batches;
@@ -36,7 +36,7 @@ void price_copies(const Target& target, Candidate& candidate, Product& product) 
       tensor = copy(tensor, rows, columns);
     }
   };
-  if (product.bias.data.address) {
+  if (product.bias.data.address && rival != Rival::kLinear) {  // cuBLASLt adds that one itself
     const bool in_place = product.bias.data.address == product.out.data.address;
     product.bias = in_place ? product.bias : copy(product.bias, product.rows, product.columns);
   }
@@ -102,7 +102,8 @@ std::pair<std::string, Tiling> of_matrices(const Target& target, const Product& 
 
 void price_cublas(const Target& target, Candidate& candidate, Product product, Rival rival) {
   constexpr Index kOccupancy = 4, kMinSteps = 4;
-  price_copies(target, candidate, product);
+  product.is_gram = false;
+  price_copies(target, candidate, product, rival);
   product.size_k = std::max<Index>(product.size_k, 1);
   product = product.rows == 1 ? product.transposed() : product;
   const auto [name, tiling] =
@@ -116,7 +117,11 @@ void price_cublas(const Target& target, Candidate& candidate, Product product, R
                                           split.chunk, kOccupancy);
   Traffic(product).complete(target, work);
   // A class's own rates err low, which would favour it over gems' kernels in a step.
-  candidate.launch("cublas_" + name + (target.is_a_step ? "_step" : ""), work);
+  candidate.launch("cublas_" + name +
+                       (target.is_a_step          ? "_step"
+                        : rival == Rival::kLinear ? "_linear"
+                                                  : ""),
+                   work);
 }
 
 double bytes_that_aten_copies(const Product& product) {

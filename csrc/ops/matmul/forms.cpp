@@ -66,8 +66,9 @@ View Operand::packed(Packing packing) const {
 
 Product arranged(const Product& given) {
   Product product = given;
-  // Only tiles gain from a tall matrix.
-  if (given.element_bytes() <= static_cast<Index>(sizeof(float))) {
+  // Only tiles gain from a tall matrix, and a Gram matrix must stay square.
+  if (given.element_bytes() <= static_cast<Index>(sizeof(float)) &&
+      !(given.is_gram && given.batches > 1)) {
     const std::optional<Product> tall = stacked(given);
     product = tall ? *tall : stacked(given.transposed()).value_or(given);
   }

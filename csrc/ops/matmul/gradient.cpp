@@ -24,9 +24,14 @@ at::Tensor gradient(const at::Tensor& a, const at::Tensor& b, const c10::Scalar&
   return column_major ? scaled_product(b.mT(), a.mT(), alpha).mT() : scaled_product(a, b, alpha);
 }
 
+at::Tensor scaled_product_in_fp32(const at::Tensor& a, const at::Tensor& b,
+                                  const c10::Scalar& alpha) {
+  return (a.dim() == 2 ? addmm_dtype : baddbmm_dtype)(a.new_empty({}), a, b, at::kFloat, 0, alpha);
+}
+
 bool is_column_major(const at::Tensor& operand) {
-  return TORCH_GUARD_OR_FALSE(operand.sym_stride(1).sym_eq(1)) &&
-         TORCH_GUARD_OR_FALSE(operand.sym_stride(2).sym_gt(1));
+  return TORCH_GUARD_OR_FALSE(operand.sym_stride(-2).sym_eq(1)) &&
+         TORCH_GUARD_OR_FALSE(operand.sym_stride(-1).sym_gt(1));
 }
 
 // Whether dimensions `dims` of the tensor can be seen as one.
@@ -42,10 +47,13 @@ Tensors formula(const Tensors& grads, const dispatch::Wanted& wanted, const at::
                 const at::Tensor& b, c10::SymIntArrayRef bias_sizes, const c10::Scalar& beta,
                 const c10::Scalar& alpha, bool a_by_columns, bool b_by_columns) {
   using enum dispatch::Term;
-  const at::Tensor &grad = grads[0], none;
+  const at::Tensor &grad = grads[0], &operand = a.defined() ? a : b, none;
+  // It is fp32 beside 16 bits where the call had an out_dtype.
+  const bool is_wider = operand.defined() && grad.itemsize() > operand.itemsize();
+  const at::Tensor narrow = is_wider ? grad.to(operand.scalar_type()) : grad;
   return {wanted[kSelf] ? bias_gradient(grad, bias_sizes, beta.conj()) : none,
-          wanted[kA] ? gradient(grad, b.mH(), alpha.conj(), a_by_columns) : none,
-          wanted[kB] ? gradient(a.mH(), grad, alpha.conj(), b_by_columns) : none};
+          wanted[kA] ? gradient(narrow, b.mH(), alpha.conj(), a_by_columns) : none,
+          wanted[kB] ? gradient(a.mH(), narrow, alpha.conj(), b_by_columns) : none};
 }
 
 dispatch::Backward backward(const Terms& terms) {
@@ -54,30 +62,40 @@ dispatch::Backward backward(const Terms& terms) {
                                  is_column_major(terms.b));
 }
 
+template <bool kInFp32>
 at::Tensor differential(const Terms& terms) {
+  const auto multiply = kInFp32 ? scaled_product_in_fp32 : scaled_product;
   const at::Tensor da = tangent(terms.a), db = tangent(terms.b), dbias = tangent(terms.self);
   at::Tensor sum;
   if (dbias.defined()) {
+    c10::SymDimVector sizes(terms.a.sym_sizes());
+    sizes.back() = terms.b.sym_size(-1);
     // A copy, since the result's tangent may be changed in place.
-    sum = scaled(dbias, terms.beta)
-              .expand_symint({terms.a.sym_size(0), terms.a.sym_size(1), terms.b.sym_size(2)})
-              .clone();
+    sum = scaled(kInFp32 ? dbias.to(at::kFloat) : dbias, terms.beta).expand_symint(sizes).clone();
   }
   if (da.defined()) {
-    sum = sum_of(sum, scaled_product(da, primal(terms.b), terms.alpha));
+    sum = sum_of(sum, multiply(da, primal(terms.b), terms.alpha));
   }
   if (db.defined()) {
-    sum = sum_of(sum, scaled_product(primal(terms.a), db, terms.alpha));
+    sum = sum_of(sum, multiply(primal(terms.a), db, terms.alpha));
   }
   return sum;
 }
 
 }  // namespace
 
-const dispatch::Derivatives kDerivatives{backward, differential};
+const dispatch::Derivatives kDerivatives{backward, differential<false>};
+
+const dispatch::Derivatives& derivatives_into(at::ScalarType dtype) {
+  static constexpr dispatch::Derivatives kInFp32{backward, differential<true>};
+  return dtype == at::kFloat ? kInFp32 : kDerivatives;
+}
 
 at::Tensor scaled_product(const at::Tensor& a, const at::Tensor& b, const c10::Scalar& alpha) {
-  return is_one(alpha) ? gems::bmm(a, b) : gems::baddbmm(a.new_empty({}), a, b, 0, alpha);
+  const bool is_batched = a.dim() == 3;
+  return is_one(alpha)
+             ? (is_batched ? gems::bmm : gems::mm)(a, b)
+             : (is_batched ? gems::baddbmm : gems::addmm)(a.new_empty({}), a, b, 0, alpha);
 }
 
 at::Tensor bias_gradient(const at::Tensor& grad, c10::SymIntArrayRef sizes,

@@ -42,19 +42,31 @@ void offer_kernels(Choice& choice, Candidate start, Form form, const Product& pr
   if (product.size_k == 0) {
     return;
   }
-  if (product.columns == 1) {
+  const bool widens = product.dtype() != product.out.data.dtype;  // only tiles do that
+  if (product.columns == 1 && !widens) {
     return offer_vectors(offers);
   }
-  if (has_tiles(product)) {
-    if (product.dtype() != at::kFloat || offers.arithmetic == Arithmetic::kTf32) {
+  if (product.dtype() == at::kFloat) {
+    if (offers.arithmetic == Arithmetic::kTf32) {
       offer_tma(offers);
     }
-    offer_strips(offers);
+    if (!product.is_gram) {
+      offer_strips(offers);
+    }
     offer_pointers(offers);
+    if (form.a == Packing::kNone && form.b == Packing::kNone) {  // planes take any strides
+      offer_planes(offers);
+    }
+  } else if (has_tiles(product)) {
+    for (const auto offer : {offer_tma, offer_strips, offer_pointers, offer_deep, offer_odd}) {
+      offer(offers);
+    }
   }
   // Each vector reads the matrix again, so no more than a tile has columns could gain.
   constexpr Index kMostVectors = 32;
-  if (product.batches == 1 && std::min(product.rows, product.columns) <= kMostVectors) {
+  // Their rounding may differ from row to row, which would spoil a symmetry.
+  if (product.batches == 1 && !product.is_gram &&
+      std::min(product.rows, product.columns) <= kMostVectors) {
     form.as_vectors = true;
     offer_vectors({choice, start.note("a vector at a time"), form, as_vectors(product)});
   }
@@ -82,18 +94,25 @@ c10::SmallVector<Prepared, 3> preparations(const Choice& choice, const Operand& 
 
 void offer_all(Choice& choice, const Product& given, Rival rival) {
   choice.allow_scratch(1.25 * bytes_that_aten_copies(given));  // with room for padding
+  if (given.dtype() == at::kFloat && rival != Rival::kMv && !choice.target().is_a_step) {
+    choice.allow_scratch(most_scratch_bytes(choice.target()));
+  }
   // mv promises not to copy its matrix.
   const auto lefts = preparations(choice, Operand::a(given), "a", rival != Rival::kMv);
-  const auto rights = preparations(choice, Operand::b(given), "b", /*may_pack=*/true);
+  const auto offer_with = [&](const Prepared& left, const Prepared& right) {
+    const Candidate start = Candidate(left.copy).then(right.copy);
+    if (choice.is_worth_extending(start)) {
+      Product product = given;
+      product.a = left.batch;
+      product.b = right.batch;
+      offer_kernels(choice, start, {left.packing, right.packing}, arranged(product));
+    }
+  };
+  const auto rights = preparations(choice, Operand::b(given), "b", !given.is_gram);
   for (const Prepared& left : lefts) {
-    for (const Prepared& right : rights) {
-      const Candidate start = Candidate(left.copy).then(right.copy);
-      if (choice.is_worth_extending(start)) {
-        Product product = given;
-        product.a = left.batch;
-        product.b = right.batch;
-        offer_kernels(choice, start, {left.packing, right.packing}, arranged(product));
-      }
+    for (Prepared right : rights) {
+      right.batch = given.is_gram ? left.batch.transposed() : right.batch;  // one copy serves both
+      offer_with(left, right);
     }
   }
   if (choice.wants_aten()) {
@@ -105,7 +124,7 @@ void offer_all(Choice& choice, const Product& given, Rival rival) {
 
 std::optional<Pick> choose(const Target& target, const Product& p, Rival rival) {
   runtime::Key key(p.batches, p.rows, p.columns, p.size_k, p.out, p.a, p.b, p.bias,
-                   p.bias.data.address == p.out.data.address, static_cast<Index>(rival),
+                   p.bias.data.address == p.out.data.address, static_cast<Index>(rival), p.is_gram,
                    static_cast<Index>(arithmetic_for(p.dtype())));
   return runtime::choose<Pick>(target, key, [&](Choice& choice) { offer_all(choice, p, rival); });
 }
@@ -131,6 +150,7 @@ bool choose_and_run(const Target& target, const Product& given, Rival rival) {
   at::Tensor a_copy, b_copy;
   if (form.a != Packing::kNone) {
     a_copy = pack_operand(target, Operand::a(given), form.a, product.a);
+    product.b = given.is_gram ? product.a.transposed() : product.b;
   }
   if (form.b != Packing::kNone) {
     b_copy = pack_operand(target, Operand::b(given), form.b, product.b);

@@ -6,8 +6,9 @@
 
 namespace gems::ops::matmul {
 
-// The operator of PyTorch's that would do the product.
-enum class Rival { kMv, kBmm };
+// The operator of PyTorch's that would do the product. kLinear is addmm with a vector for its bias,
+// and kBmm any other product of matrices.
+enum class Rival { kMv, kBmm, kLinear };
 
 // False, with nothing done, where cuBLAS is priced lower and may have the product: for fp64 and
 // complex matrices that are not tiny.

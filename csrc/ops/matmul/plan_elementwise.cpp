@@ -106,7 +106,7 @@ void offer_in(const Offers& offers, Order order, std::string_view note) {
     const Index steps = ceil_div(product.size_k, variant.config.unroll);
     // L1 keeps a line for about as many terms as it has.
     const Reads reads{block, runtime::kLineBytes / product.element_bytes(), kWarpSize, 1};
-    offers.add({run_tiny, &variant, {steps, 1}, order},
+    offers.add({run_tiny, &variant, {steps, 1}, order, variant.config.unroll},
                runtime::scheduled(target, totals(product, dims, reads), ceil_div(tiny.count, block),
                                   steps, runtime::occupancy(target, variant)),
                note);

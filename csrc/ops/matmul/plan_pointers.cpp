@@ -7,13 +7,6 @@ namespace {
 
 using kernels::Matmul;
 
-Matmul::Args describe(const Product& product) {
-  auto args = arguments_for<Matmul::Args>(product);
-  args.rows = product.rows;
-  args.columns = product.columns;
-  return args;
-}
-
 Tiling tiling_of(const Matmul::Config& config, const Product& product) {
   Tiling tiling = Tiling::of(config);
   if (config.bf16x6) {
@@ -28,7 +21,7 @@ Tiling tiling_of(const Matmul::Config& config, const Product& product) {
 }
 
 void run(const Target& target, const Product& product, const Tactic& tactic) {
-  Plan<Matmul> plan{tactic.variant<Matmul>(), describe(product)};
+  Plan<Matmul> plan{tactic.variant<Matmul>(), arguments_for<Matmul::Args>(product)};
   const Tiling tiling = Tiling::of(plan.variant->config);
   plan.args.order = tiling.order(product);
   plan.args.chunk = tactic.split.chunk;
@@ -40,19 +33,16 @@ void run(const Target& target, const Product& product, const Tactic& tactic) {
 
 void offer_pointers(const Offers& offers) {
   const auto& [target, product] = std::tie(offers.target, offers.product);
-  runtime::for_each_variant<Matmul>(target, describe(product), [&](const auto& variant) {
+  const auto args = arguments_for<Matmul::Args>(product);
+  runtime::for_each_variant<Matmul>(target, args, [&](const auto& variant) {
     const Tiling tiling = tiling_of(variant.config, product);
-    const Index tiles = tiling.tiles(product), steps = tiling.steps(product);
-    if (variant.index32 && std::max(tiles, steps) >= runtime::kIndex32Limit) {
-      return;
-    }
-    const Tactic whole{run, &variant, {steps, 1}};
-    const Work totals = tiling.totals(product);
-    if (variant.config.split_k) {
-      offers.add_splits(whole, totals, tiles);
-    } else {
-      const Index occupancy = runtime::occupancy(target, variant);
-      offers.add(whole, runtime::scheduled(target, totals, tiles, steps, occupancy));
+    const bool fits =
+        std::max(tiling.tiles(product), tiling.steps(product)) < runtime::kIndex32Limit;
+    // BF16x6 is symmetric only where it mirrors.
+    const bool suits =
+        product.is_gram ? tiling.is_triangle || !variant.config.bf16x6 : !tiling.is_triangle;
+    if (suits && (fits || !variant.index32)) {
+      offers.add_tiles({run, &variant}, tiling, variant.config.split_k);
     }
   });
 }

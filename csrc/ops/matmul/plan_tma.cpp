@@ -10,46 +10,18 @@ using kernels::MatmulTma;
 using runtime::ceil_div;
 using runtime::Descriptor;
 
-// As it lies in memory. A matrix that every batch shares is a batch of one.
-Descriptor describe(const Batch& tensor, Index batches, Index rows, Index columns) {
-  if (tensor.column_major()) {
-    return describe(tensor.transposed(), batches, columns, rows);
-  }
-  const bool shared = tensor.batch_stride == 0;
-  return {
-      tensor.data,
-      {shared ? 1 : batches, rows, columns},
-      {shared ? tensor.row_stride : tensor.batch_stride, tensor.row_stride, tensor.column_stride}};
-}
-
 // The bias goes to TMA if that can address it. Otherwise the guards ask for a row.
 template <class Args>
 Args described(const Product& product) {
-  Args args;
-  args.out = product.out;
-  args.out_tiles = describe(product.out, product.batches, product.rows, product.columns);
-  args.a = describe(product.a, product.batches, product.rows, product.size_k);
-  args.b = describe(product.b, product.batches, product.size_k, product.columns);
-  const Descriptor tiles = describe(product.bias, product.batches, product.rows, product.columns);
+  auto args = arguments_for<Args>(product);
+  args.out_tiles = as_descriptor(product.out, product.batches, product.rows, product.columns);
+  const Descriptor tiles =
+      as_descriptor(product.bias, product.batches, product.rows, product.columns);
   if (!product.bias.column_major() && tiles.encodable()) {
     args.bias_tiles = tiles;
-  } else {
-    args.bias = product.bias;
+    args.bias = {};
   }
-  args.alpha = product.alpha;
-  args.beta = product.beta;
-  args.rows = product.rows;
-  args.columns = product.columns;
-  args.size_k = product.size_k;
   return args;
-}
-
-// A descriptor does not say which way round it is, so the guards cannot check this.
-template <class Config>
-bool suits(const Config& config, const Product& product) {
-  return config.a_transposed == product.a.column_major() &&
-         config.b_transposed == product.b.column_major() && !product.out.column_major() &&
-         Tiling::of(config).tiles(product) < runtime::kIndex32Limit;
 }
 
 template <class Config>
@@ -117,7 +89,7 @@ void offer_tma(const Offers& offers) {
   const auto& [target, product] = std::tie(offers.target, offers.product);
   const auto args = described<MatmulTma::Args>(product);
   runtime::for_each_variant<MatmulTma>(target, args, [&](const auto& variant) {
-    if (suits(variant.config, product)) {
+    if (Tiling::of(variant.config).suits_descriptors(product)) {
       const Tiling tiling = tiling_of(variant.config, product, Tiling::kTf32);
       const Index steps = tiling.steps(product);
       offers.add({run_tiles, &variant, {steps, 1}},
@@ -131,7 +103,8 @@ void offer_strips(const Offers& offers) {
   const auto& [target, product] = std::tie(offers.target, offers.product);
   runtime::for_each_variant<MatmulStrips>(
       target, strips_arguments(product), [&](const auto& variant) {
-        if (product.size_k <= variant.config.block_k && suits(variant.config, product)) {
+        if (product.size_k <= variant.config.block_k &&
+            Tiling::of(variant.config).suits_descriptors(product)) {
           Tiling tiling = tiling_of(variant.config, product, Tiling::kBf16x6);
           const Split strips = cut_strips(target, product, variant);
           tiling.strip = strips.chunk;

@@ -62,8 +62,8 @@ void offer_vectors(const Offers& offers) {
   const auto& [target, product] = std::tie(offers.target, offers.product);
   runtime::for_each_variant<Mv>(target, describe(product), [&](const auto& variant) {
     const Tiling tiling = tiling_of(variant.config);
-    offers.add_splits({run, &variant, {tiling.steps(product), 1}}, tiling.totals(product),
-                      tiling.tiles(product));
+    offers.add_splits({run, &variant, {tiling.steps(product), 1}, 0, variant.config.unroll},
+                      tiling.totals(product), tiling.tiles(product));
   });
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/matmul/arithmetic.h"
-#include "ops/matmul/product.h"
+#include "ops/matmul/tiling.h"
 #include "ops/split_sums.h"
 #include "runtime/choice.h"
 #include "runtime/launch.h"
@@ -15,12 +15,17 @@ using runtime::Split;
 using runtime::Target;
 using runtime::Work;
 
+// An fp32 product may take this much for its planes, at no surcharge: 256 MiB on Hopper, whose L2
+// is over an eighth of that.
+Index most_scratch_bytes(const Target& target);
+
 // How one kernel does a product.
 struct Tactic {
   void (*run)(const Target& target, const Product& product, const Tactic& tactic);
   const runtime::Program* program;
-  Split split;
-  Index order = 0;  // which of the family's orders of the results
+  Split split{};
+  Index order = 0;      // which of the family's orders of the results, or of the tiles
+  Index additions = 1;  // to one running sum, in each step
 
   template <class Kernel>
   const runtime::Variant<Kernel>* variant() const {
@@ -51,17 +56,29 @@ class Offers {
   const Product& product;
   const Arithmetic arithmetic;
 
+  // For a family that prices all its launches itself.
+  const runtime::Candidate& start() const { return start_; }
+  void offer(const runtime::Candidate& candidate, const Tactic& tactic) const {
+    if (tactic.split.chunk <= most_additions_ / tactic.additions) {
+      choice_.offer(candidate, {form_, tactic});
+    }
+  }
+
   // `work` is the kernel's, apart from DRAM's part. `note` tells apart the orders of the results.
   void add(const Tactic& tactic, Work work, std::string_view note = {}) const;
 
   // The same for each way to split the tactic's loop, given the totals of the `tiles` it runs over.
   void add_splits(Tactic tactic, const Work& totals, Index tiles, std::string_view note = {}) const;
 
+  // The same for a kernel with a program for each tile, which may be able to `split_k`.
+  void add_tiles(Tactic tactic, const Tiling& tiling, bool split_k) const;
+
  private:
   runtime::Choice<Pick>& choice_;
   const runtime::Candidate& start_;
   Form form_;
   Traffic traffic_;
+  Index most_additions_;  // to one running sum
 };
 
 // A lane, or a row of lanes, for each result: any product.
@@ -74,6 +91,12 @@ void offer_pointers(const Offers& offers);
 void offer_tma(const Offers& offers);
 // Those of them whose K is one step. It is exact in fp32.
 void offer_strips(const Offers& offers);
+// The 16-bit ones whose operands TMA can address, whatever their result and bias.
+void offer_deep(const Offers& offers);
+// The 16-bit ones in which either the result or one operand has odd rows.
+void offer_odd(const Offers& offers);
+// Any in fp32 with K > 0.
+void offer_planes(const Offers& offers);
 
 // For a kernel that may split K along grid axis 1. `out_dims` follows its order of the results.
 template <class Kernel>

@@ -23,11 +23,32 @@ runtime::Dims Product::out_dims() const {
 
 Product Product::transposed() const {
   return {batches,        columns,           rows,  size_k, out.transposed(), b.transposed(),
-          a.transposed(), bias.transposed(), alpha, beta,   conjugate_b,      conjugate_a};
+          a.transposed(), bias.transposed(), alpha, beta,   conjugate_b,      conjugate_a,
+          is_gram};
+}
+
+Product Product::part(const Sides& first, const Sides& counts) const {
+  const auto narrow = [&](Batch& x, size_t down, size_t across) {
+    if (x.data.address) {
+      x.data = x.data.advanced(first[0] * x.batch_stride + first[down] * x.row_stride +
+                               first[across] * x.column_stride);
+      x.matrix_span =
+          1 + (counts[down] - 1) * x.row_stride + (counts[across] - 1) * x.column_stride;
+      x.data.span = x.matrix_span + (counts[0] - 1) * x.batch_stride;
+    }
+  };
+  Product product = *this;
+  std::tie(product.batches, product.rows, product.columns, product.size_k) = std::tuple_cat(counts);
+  narrow(product.out, 1, 2);
+  narrow(product.bias, 1, 2);
+  narrow(product.a, 1, 3);
+  narrow(product.b, 3, 2);
+  return product;
 }
 
 Traffic::Traffic(const Product& product)
-    : written_bytes_(static_cast<double>(product.results()) * product.element_bytes()) {
+    : written_bytes_(static_cast<double>(product.results()) *
+                     c10::elementSize(product.out.data.dtype)) {
   const auto read = [&](const Batch& tensor, Index rows, Index columns) {
     runtime::Footprint footprint(product.element_bytes());
     const double matrix =
@@ -37,7 +58,9 @@ Traffic::Traffic(const Product& product)
     reused_bytes_ += tensor.interleaves_batches() ? all : matrix;
   };
   read(product.a, product.rows, product.size_k);
-  read(product.b, product.size_k, product.columns);
+  if (!product.is_gram) {
+    read(product.b, product.size_k, product.columns);
+  }
   if (product.bias.data.address) {
     read(product.bias, product.rows, product.columns);
   }
@@ -57,6 +80,16 @@ Batch as_batch(const at::Tensor& tensor) {
 }
 
 Batch as_batch(const View& view) { return as_batch(view.data, view.sizes, view.strides); }
+
+runtime::Descriptor as_descriptor(const Batch& batch, Index batches, Index rows, Index columns) {
+  if (batch.column_major()) {
+    return as_descriptor(batch.transposed(), batches, columns, rows);
+  }
+  const bool shared = batch.batch_stride == 0;
+  return {batch.data,
+          {shared ? 1 : batches, rows, columns},
+          {shared ? batch.row_stride : batch.batch_stride, batch.row_stride, batch.column_stride}};
+}
 
 View as_view(const Batch& batch, Index batches, Index rows, Index columns) {
   return {batch.data,

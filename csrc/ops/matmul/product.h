@@ -1,4 +1,4 @@
-// The work behind mv, bmm and baddbmm, as the kernels see it.
+// The work behind mv and the matrix products, as the kernels see it.
 #pragma once
 
 #include "ops/view.h"
@@ -15,8 +15,14 @@ struct Product {
   Batch bias;  // null if there is none, and then beta is 0
   runtime::Scalar alpha{1}, beta{0};
   bool conjugate_a = false, conjugate_b = false;
+  // b is a's transpose, so their product must come out exactly symmetric.
+  bool is_gram = false;
 
-  c10::ScalarType dtype() const { return out.data.dtype; }
+  using Sides = std::array<Index, 4>;
+  Sides sides() const { return {batches, rows, columns, size_k}; }
+
+  // Of the operands. The result and the bias may be fp32 where that is 16-bit.
+  c10::ScalarType dtype() const { return (a.data.address ? a : out).data.dtype; }
   Index element_bytes() const { return static_cast<Index>(c10::elementSize(dtype())); }
   Index results() const { return batches * rows * columns; }
 
@@ -25,6 +31,9 @@ struct Product {
 
   // The same numbers, as the product of b's transpose and a's.
   Product transposed() const;
+
+  // So many of its batches, rows, columns and terms, from `first` on.
+  Product part(const Sides& first, const Sides& counts) const;
 };
 
 // What a product asks of DRAM, whichever kernel does it.
@@ -47,16 +56,30 @@ Batch as_batch(const View& view);
 // A batch of matrices as a tensor. One that every batch shares is a batch of one.
 View as_view(const Batch& batch, Index batches, Index rows, Index columns);
 
+// The same for TMA, as it lies in memory.
+runtime::Descriptor as_descriptor(const Batch& batch, Index batches, Index rows, Index columns);
+
 // Fills in what the arguments of the kernels that take a whole Product have in common.
 template <class Args>
 Args arguments_for(const Product& product) {
   Args args;
   args.out = product.out;
-  args.a = product.a;
-  args.b = product.b;
-  args.bias = product.bias;
+  if constexpr (std::is_same_v<decltype(args.a), Batch>) {
+    args.a = product.a;
+    args.b = product.b;
+  } else {
+    args.a = as_descriptor(product.a, product.batches, product.rows, product.size_k);
+    args.b = as_descriptor(product.b, product.batches, product.size_k, product.columns);
+  }
+  if constexpr (requires { args.bias; }) {
+    args.bias = product.bias;
+    args.beta = product.beta;
+  }
+  if constexpr (requires { args.rows; }) {
+    args.rows = product.rows;
+    args.columns = product.columns;
+  }
   args.alpha = product.alpha;
-  args.beta = product.beta;
   args.size_k = product.size_k;
   return args;
 }

@@ -54,7 +54,14 @@ void add_accesses(Work& work, double times, Tiling::Access access, Side rows, Si
 }  // namespace
 
 Index Tiling::tiles(const Product& product) const {
-  return product.batches * ceil_div(product.rows, m) * ceil_div(product.columns, n);
+  const Index down = ceil_div(product.rows, m);
+  return product.batches *
+         (is_triangle ? down * (down + 1) / 2 : down * ceil_div(product.columns, n));
+}
+
+bool Tiling::suits_descriptors(const Product& product) const {
+  return a.down == product.a.column_major() && b.down == product.b.column_major() &&
+         !product.out.column_major() && tiles(product) < runtime::kIndex32Limit;
 }
 
 runtime::Dims Tiling::order(const Product& product) const {
@@ -83,13 +90,15 @@ Work Tiling::totals(const Product& product) const {
                {k, product.size_k, product.a.column_stride}, matrices(product.a), bytes);
   add_accesses(work, loads / strip, b, {k, product.size_k, product.b.row_stride},
                {n, product.columns, product.b.column_stride}, matrices(product.b), bytes);
+  const double stored = is_triangle ? 2 * count : count;
+  const Index out_bytes = c10::elementSize(product.out.data.dtype);
   const auto add_tiles = [&](const Batch& tensor, Access access) {
-    add_accesses(work, count, access, {m, product.rows, tensor.row_stride},
-                 {n, product.columns, tensor.column_stride}, matrices(tensor), bytes);
+    add_accesses(work, stored, access, {m, product.rows, tensor.row_stride},
+                 {n, product.columns, tensor.column_stride}, matrices(tensor), out_bytes);
   };
   add_tiles(product.out, out);
-  if (product.out.row_stride * bytes % runtime::kSectorBytes != 0 && product.columns > 1) {
-    work.atomics = count * m;  // two tiles share a sector in each row, which L2 has to merge
+  if (product.out.row_stride * out_bytes % runtime::kSectorBytes != 0 && product.columns > 1) {
+    work.atomics = stored * m;  // two tiles share a sector in each row, which L2 has to merge
   }
   if (product.bias.row_stride != 0) {
     add_tiles(product.bias, {std::min<Index>(out.vector, 1), out.down});

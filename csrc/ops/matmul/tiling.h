@@ -20,16 +20,24 @@ struct Tiling {
   Index m, n, k;
   Access a{}, b{}, out{};
   double math = kTensorCores;
-  Index strip = 1;  // how many tiles of the result a program walks down with one tile of b
+  Index strip = 1;           // how many tiles of the result a program walks down with one tile of b
+  bool is_triangle = false;  // it computes half of a Gram matrix's tiles, and mirrors them
 
   template <class Config>
   static Tiling of(const Config& config) {
-    return {config.block_m,
-            config.block_n,
-            config.block_k,
-            {0, config.a_transposed != 0},
-            {0, config.b_transposed != 0}};
+    Tiling tiling{config.block_m,
+                  config.block_n,
+                  config.block_k,
+                  {0, config.a_transposed != 0},
+                  {0, config.b_transposed != 0}};
+    if constexpr (requires { config.gram; }) {
+      tiling.is_triangle = config.gram;
+    }
+    return tiling;
   }
+
+  // A descriptor does not say which way round it is, so the guards cannot check this.
+  bool suits_descriptors(const Product& product) const;
 
   Index tiles(const Product& product) const;
   Index steps(const Product& product) const { return runtime::ceil_div(product.size_k, k); }

@@ -174,7 +174,7 @@ class AddkronCalls(Calls):
         return (product + beta * addend if beta else product).to(dtype)
 
     def serves(self, variant: Variant) -> bool:
-        return super().serves(variant) and bool(variant.constants["ADDS"]) and not self.in_place
+        return super().serves(variant) and bool(variant.constants.get("ADDS")) and not self.in_place
 
     def example(self, grow: int) -> Call:
         a, b = grown(grow, (2, 3), (4, 5))

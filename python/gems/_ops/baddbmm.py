@@ -10,19 +10,10 @@ from torch import Tensor
 
 from gems import _rules, _vmap
 from gems._calls import MOST_SPLITS, SCALARS, Call, Calls, Operand, grown
-from gems._ops.bmm import (
-    BmmCalls,
-    Sizes,
-    draw_batches,
-    edge_sizes,
-    fold,
-    fold_axis,
-    fold_batches,
-    product_flops,
-    product_ways,
-    size_along,
-)
-from gems._rules import Spec, Ways, broadcast_placing, function
+from gems._ops import _product_calls, _products
+from gems._ops._product_calls import Form, Sizes
+from gems._ops._products import Folding
+from gems._rules import function
 from gems._vmap import Samples
 
 if TYPE_CHECKING:
@@ -39,6 +30,7 @@ def baddbmm(
     input: Tensor,
     batch1: Tensor,
     batch2: Tensor,
+    out_dtype: torch.dtype | None = None,
     *,
     beta: complex = 1,
     alpha: complex = 1,
@@ -46,12 +38,15 @@ def baddbmm(
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)` with one rounding, as `torch.baddbmm`.
 
-    `input` broadcasts to the product's shape. Its values are not read when `beta` is 0.
+    `input` broadcasts to the product's shape. Its values are not read when `beta` is 0, nor the
+    batches' when `alpha` is. `out_dtype` may be float32 for 16-bit batches, and then so may
+    `input`.
     """
+    terms = input, batch1, batch2
     result: Tensor = (
-        ops.baddbmm.default(input, batch1, batch2, beta=beta, alpha=alpha)
-        if out is None
-        else ops.baddbmm.out(input, batch1, batch2, beta=beta, alpha=alpha, out=out)
+        ops.baddbmm.default(*terms, beta=beta, alpha=alpha)
+        if out_dtype is None and out is None
+        else _products.call_overload(ops.baddbmm, terms, out_dtype, out, beta=beta, alpha=alpha)
     )
     return result
 
@@ -65,56 +60,32 @@ def baddbmm_(
     return result
 
 
-def _fold_terms(count: int, bias: Samples, a: Samples, b: Samples, axis: int) -> tuple[Tensor, ...]:
-    addend = bias.with_rank(3).value
-    if bias.mapped or addend.shape[axis + 1] != 1:
-        shape = [size_along(axis, a, b) if d == axis + 1 else -1 for d in range(4)]
-        addend = fold(Samples(addend.expand(shape), bias.mapped), count, axis)
-    else:
-        addend = addend[0]
-    return addend, *fold_batches(count, a, b, axis)
-
-
 @_vmap.rule(ops.baddbmm.default)
-def _of_samples(
-    count: int, bias: Samples, a: Samples, b: Samples, **scalars: complex
+@_vmap.rule(ops.baddbmm.dtype)
+def sums_of_samples(
+    count: int, bias: Samples, a: Samples, b: Samples, *dtype: torch.dtype, **scalars: complex
 ) -> tuple[Tensor, int]:
-    axis = fold_axis(a, b)
-    sums = ops.baddbmm(*_fold_terms(count, bias, a, b, axis), **scalars)
-    return sums.unflatten(axis, (count, size_along(axis, a, b))), axis
+    folding = Folding(count, a, b)
+    sums = ops.baddbmm(folding.addend(bias), *folding.operands(), *dtype, **scalars)
+    return folding.unfolded(sums)
 
 
 @_vmap.rule(ops.baddbmm_.default)
-def _of_samples_in_place(
-    count: int, target: Samples, a: Samples, b: Samples, **scalars: complex
-) -> None:
-    axis = fold_axis(a, b)
-    addend, *batches = _fold_terms(count, target, a, b, axis)  # a view of the target, or a copy
-    sums = ops.baddbmm_(addend.clone(), *batches, **scalars)
-    target.value.copy_(sums.unflatten(axis, (count, size_along(axis, a, b))).movedim(axis, 0))
+def add_to_samples(count: int, target: Samples, a: Samples, b: Samples, **scalars: complex) -> None:
+    folding = Folding(count, a, b)
+    addend = folding.addend(target)  # a view of the target, or a copy
+    sums, axis = folding.unfolded(ops.baddbmm_(addend.clone(), *folding.operands(), **scalars))
+    target.value.copy_(sums.movedim(axis, 0))
 
 
-@_rules.sharding(ops.baddbmm, ops.baddbmm_)
-def _ways(bias: Spec, a: Spec, b: Spec, **scalars: complex) -> Ways:
-    for result, *batches in product_ways(a, b):
-        yield result, broadcast_placing(bias, 3, result), *batches
-
-
-_rules.flops(ops.baddbmm, ops.baddbmm_)(product_flops)
+_rules.sharding(ops.baddbmm, ops.baddbmm_)(_products.sum_ways)
+_rules.flops(ops.baddbmm, ops.baddbmm_)(_products.product_flops)
 
 
 class BaddbmmCalls(Calls):
     name = "baddbmm"
-    kernels = BmmCalls.kernels
-
-    @staticmethod
-    def reference(
-        bias: Tensor, a: Tensor, b: Tensor, beta: complex = 1, alpha: complex = 1
-    ) -> Tensor:
-        if a.itemsize <= 4:
-            return torch.baddbmm(bias, a, b, beta=beta, alpha=alpha)
-        product = alpha * BmmCalls.reference(a, b)
-        return product + beta * bias if beta else product
+    kernels = _product_calls.KERNELS
+    reference = staticmethod(_product_calls.reference_sum)
 
     def serves(self, variant: Variant) -> bool:
         return super().serves(variant) and not self.in_place
@@ -124,23 +95,22 @@ class BaddbmmCalls(Calls):
         return self.call(*map(Operand, grown(grow, bias, (2, 3, 4), (2, 4, 5))), scalars=SCALARS)
 
     def draw(self, source: Source) -> Call:
-        a, b = draw_batches(source)
-        shape = (*a.shape[:2], b.shape[2])
-        bias = Operand(shape if self.in_place else source.broadcast(shape), source.dtype)
-        return self.call(bias, a, b, scalars=source.coefficients(source.dtype))
+        return _product_calls.draw_sum(self, source, batched=True)
 
     def edges(self, variant: Variant, large: bool) -> Iterator[Call]:
+        form = Form.of(variant)
+
         def call(sizes: Sizes, whole_bias: bool) -> Call:
-            bias = Operand((sizes.batches, sizes.m if whole_bias else 1, sizes.n), variant.dtype)
-            return self.call(bias, *sizes.operands_for(variant), scalars=SCALARS)
+            bias = sizes.shape(sizes.m if whole_bias else 1, form.columns(sizes))
+            return form.call(self, sizes, bias, scalars=SCALARS)
 
         # A bias of one row and a whole one take turns, from the kind that the variant is for.
-        for sizes in edge_sizes(variant, large):
+        for sizes in _product_calls.edge_sizes(variant, large):
             whole_bias = ("bias_tiles" in variant.dtypes) != (sizes.m % 2 == 1)
-            yield call(sizes, whole_bias)
+            yield call(sizes, whole_bias and variant.kernel != "matmul_odd_out")
             if large and sizes.batches == 2:
                 yield call(sizes, not whole_bias)
-        if variant.constants.get("SPLIT_K"):
+        if variant.constants.get("SPLIT_K") or "tile_sums" in variant.dtypes:
             yield call(Sizes(2, 16, 1000, 24), True)._replace(programs_per_sm=MOST_SPLITS)
         if variant.kernel == "matmul_dots":
             sizes = Sizes(2, 1, 3 * variant.constants["BLOCK_K"], 3)

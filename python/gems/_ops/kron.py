@@ -165,6 +165,11 @@ def draw_factors(source: Source) -> tuple[Shape, Shape]:
 
 
 def edge_factors(variant: Variant, large: bool) -> Iterator[tuple[Shape, Shape]]:
+    if variant.kernel == "kron_odd":
+        across = 8 * variant.constants["BLOCK"]
+        yield from [((9, 2), (2, 19)), ((2, 1), (1, across + 21)), ((2, 2, 3), (2, 2, 17))]
+        yield from [((67, 9), (13, 2 * across + 67)), ((35, 129), (3, 31))] * large
+        return
     yield from [((11, 8), (5, 48)), ((35, 3), (7, 5))]
     if variant.ranks.get("x_dims") == 4:
         yield (2, 3, 2, 3), (3, 2, 2, 16)
@@ -176,7 +181,7 @@ def edge_factors(variant: Variant, large: bool) -> Iterator[tuple[Shape, Shape]]
 
 class KronCalls(Calls):
     name = "kron"
-    kernels = ("kron_tiled", "kron_flat")
+    kernels = ("kron_tiled", "kron_flat", "kron_odd")
     backward_kernels = ("kron_backward", "reduce_partials_pair")
 
     @staticmethod
@@ -190,7 +195,7 @@ class KronCalls(Calls):
         return torch.kron(*(x.contiguous().flatten().view(x.shape) for x in (a, b)))
 
     def serves(self, variant: Variant) -> bool:
-        return super().serves(variant) and not variant.constants["ADDS"]
+        return super().serves(variant) and not variant.constants.get("ADDS")
 
     def product(
         self, a: Shape, b: Shape, dtypes: Sequence[torch.dtype], by_columns: bool = False

@@ -17,21 +17,24 @@ Option = TypeVar("Option")
 # How often each is drawn.
 OPERATORS = {"bmm": 22, "baddbmm": 20, "mv": 6, "outer": 4, "kron": 14, "gather": 18}
 OPERATORS |= {"addkron": 6, "kron_linear": 10}
+MATRICES = {"mm": 1, "addmm": 1}
 DTYPES = {torch.bfloat16: 35, torch.float16: 8, torch.float32: 37, torch.float64: 12}
 DTYPES |= {torch.complex64: 8}
 LAYOUTS = {"dense": 45, "permuted": 35, "stepped": 5, "padded": 7, "expanded": 8}
 RANKS = (1, 2, 2, 2, 3, 4, 5)
 WITH_BACKWARD = 0.3
+GRAM, LINEAR = 0.15, 0.45  # of the matrices: x xᵀ, and the layouts of nn.Linear
 
 
 class Extreme:
     """One call. An operator's method draws its sizes, and gives None if they are out of bounds."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, operators: Mapping[str, int] = OPERATORS) -> None:
         self._random = random.Random(seed)
-        self._op, self._dtype = self._weighted(OPERATORS), self._weighted(DTYPES)
+        self._op, self._dtype = self._weighted(operators), self._weighted(DTYPES)
         self.backward = self._random.random() < WITH_BACKWARD and self._op != "addkron"
-        method = {"baddbmm": "bmm", "outer": "mv", "addkron": "kron"}.get(self._op, self._op)
+        shared = {"baddbmm": "bmm", "addmm": "mm", "outer": "mv", "addkron": "kron"}
+        method = shared.get(self._op, self._op)
         problem = None
         while problem is None:
             self._rank = self._random.choice(RANKS)
@@ -70,6 +73,21 @@ class Extreme:
             biases = [(n,), (batches, 1, n), (m, n), (batches, m, n), (batches, m, 1)]
             shapes.insert(0, self._random.choice(biases))
         return Problem.of(self._op, *map(self._tensor, shapes))
+
+    def _mm(self) -> Problem | None:
+        kind, (m, k, n) = self._random.random(), map(self._size, (17, 16, 16))
+        n = m if kind < GRAM else n
+        if not 2**18 < m * k + k * n + m * n < 2**26 or m * n * k >= 2**36:
+            return None
+        if kind < GRAM:
+            a = self._tensor((m, k))
+            tensors = [self._dense(m, n), a, a.T]
+        elif kind < GRAM + LINEAR:
+            tensors = [self._dense(n), self._dense(m, k), self._dense(n, k).T]
+        else:
+            bias = self._random.choice([(n,), (m, n), (m, 1)])
+            tensors = [*map(self._tensor, [bias, (m, k), (k, n)])]
+        return Problem.of(self._op, *tensors[self._op == "mm" :], is_gram=kind < GRAM)
 
     def _mv(self) -> Problem | None:
         m, k = self._size(24), self._size(24)

@@ -17,6 +17,10 @@ from gems._variants import fp32_precision
 SECTOR_BYTES = 32
 
 
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 @dataclass(frozen=True)
 class Strided:
     shape: tuple[int, ...]
@@ -49,7 +53,8 @@ class Problem:
     args: list[Any]  # with a Strided for each tensor
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     index_limit: int = 0  # the bound on the values of the last tensor, if that is an index
-    tf32: bool = False
+    precision: str = "exact"  # of fp32 products: that, "fast" or "tf32"
+    is_gram: bool = False  # the last tensor is the transpose of the one before it
 
     @classmethod
     def of(cls, op: str, *args: Any, **fields: Any) -> Problem:
@@ -90,7 +95,7 @@ class Problem:
         return [*map(draw, self.operands)]
 
     def arguments(self, *tensors: Tensor) -> list[Any]:
-        remaining = iter(tensors)
+        remaining = iter([*tensors[:-1], tensors[-2].mT] if self.is_gram else tensors)
 
         def fill(x: Any) -> Any:
             if isinstance(x, list):
@@ -99,33 +104,43 @@ class Problem:
 
         return [fill(x) for x in self.args]
 
+    @property
+    def is_a_matrix_product(self) -> bool:
+        return self.op.endswith("mm")
+
+    @property
+    def has_out_dtype(self) -> bool:
+        return isinstance(self.args[-1], torch.dtype)
+
+    @property
+    def _overload(self) -> str:
+        return "dtype" if self.has_out_dtype else "default"
+
     def ours(self, *tensors: Tensor) -> Callable[[], Any]:
-        op = getattr(torch.ops.gems, self.op).default
+        op = getattr(getattr(torch.ops.gems, self.op), self._overload)
         return functools.partial(op, *self.arguments(*tensors), **self.kwargs)
 
     def atens(self, *tensors: Tensor) -> Callable[[], Any]:
-        op = getattr(torch.ops.aten, self.op).default
+        op = getattr(getattr(torch.ops.aten, self.op), self._overload)
         return functools.partial(op, *self.arguments(*tensors), **self.kwargs)
 
-    def precision(self) -> contextlib.AbstractContextManager[None]:
-        return fp32_precision(self.tf32)
+    def settings(self) -> contextlib.AbstractContextManager[None]:
+        return fp32_precision(self.precision)
 
     def __str__(self) -> str:
         def describe(x: Strided) -> str:
             return f"{x.shape}" + f"/{x.strides}" * (not x.empty("meta").is_contiguous())
 
-        dtype = str(self.operands[0].dtype).removeprefix("torch.")
-        numbers = (f"dim={x}" for x in self.args if type(x) is int)
-        return " ".join(
-            [self.op, "tf32" if self.tf32 else dtype, *map(describe, self.operands), *numbers]
-        )
+        dtype = _name(self.operands[0].dtype) if self.precision == "exact" else self.precision
+        others = [f"dim={x}" for x in self.args if type(x) is int] + ["gram"] * self.is_gram
+        return " ".join([self.op, dtype, *map(describe, self.operands), *others])
 
     def as_json(self) -> list[Any]:
         def encode(x: Strided) -> dict[str, Any]:
-            return {str(x.dtype).removeprefix("torch."): [x.shape, x.strides]}
+            return {_name(x.dtype): [x.shape, x.strides]}
 
-        args = tree_map_only(Strided, encode, self.args)
-        return [self.op, args, self.kwargs, self.index_limit, self.tf32]
+        args = tree_map_only(Strided, encode, tree_map_only(torch.dtype, _name, self.args))
+        return [self.op, args, self.kwargs, self.index_limit, self.precision, self.is_gram]
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> Problem:
@@ -133,6 +148,8 @@ class Problem:
             if isinstance(x, dict):
                 ((dtype, (shape, strides)),) = x.items()
                 return Strided(tuple(shape), tuple(strides), getattr(torch, dtype))
+            if isinstance(x, str):
+                return getattr(torch, x)
             return [decode(each) for each in x] if isinstance(x, list) else x
 
         op, args, *others = fields
@@ -144,7 +161,7 @@ class Problem:
         a, b = tensors[-2:]
 
         def step(op: str, *args: Any) -> Problem:
-            return Problem.of(op, *args, index_limit=self.index_limit, tf32=self.tf32)
+            return Problem.of(op, *args, index_limit=self.index_limit, precision=self.precision)
 
         if self.op in ("kron", "outer", "addkron"):
             a = a[:, None] if self.op == "outer" else a
@@ -161,10 +178,11 @@ class Problem:
                 yield step("kron_linear", grad, [x.mT for x in factors])
         elif self.op == "mv":
             yield from (step("mv", a.T, grad), step("outer", grad, b))
-        elif self.op in ("bmm", "baddbmm"):
-            # gems forms a column-major operand's gradient as its transpose, and PyTorch does not.
-            yield from (step("bmm", grad, b.mT), step("bmm", a.mT, grad))
-            if a.stride(1) == 1 < a.stride(2):
-                yield step("bmm", b, grad.mT)
-            if b.stride(1) == 1 < b.stride(2):
-                yield step("bmm", grad.mT, a)
+        elif self.is_a_matrix_product:
+            # gems forms a column-major operand's gradient as its transpose, and PyTorch may not.
+            op = "mm" if a.dim() == 2 else "bmm"
+            yield from (step(op, grad, b.mT), step(op, a.mT, grad))
+            if a.stride(-2) == 1 < a.stride(-1):
+                yield step(op, b, grad.mT)
+            if b.stride(-2) == 1 < b.stride(-1):
+                yield step(op, grad.mT, a)

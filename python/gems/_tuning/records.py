@@ -24,7 +24,7 @@ class Record:
 
     def choice(self, device: str) -> _C.Choice:
         """The call's first, at the prices now in force. No kernel runs."""
-        with self.problem.precision():
+        with self.problem.settings():
             choices = _C.list_candidates(self.problem.ours(*self.problem.empty(device)))
         return choices[0] if choices else _C.Choice()
 

@@ -41,7 +41,7 @@ def _has_a_rival(problem: Problem) -> bool:
     if problem.op == "gather_backward":  # its 16-bit additions retry, and so may take minutes
         grad, dim = problem.operands[0], problem.args[2]
         return grad.dtype.itemsize > 2 or grad.shape[dim] < MOST_COLLISIONS * problem.index_limit
-    return problem.op != "bkron"
+    return problem.op != "bkron" and not problem.has_out_dtype
 
 
 def time_candidates(
@@ -50,7 +50,7 @@ def time_candidates(
     """Those that the record lacks, on each set of the problem's tensors in turn."""
     problem = record.problem
     left_out = {*record.microseconds, *(() if _has_a_rival(problem) else [_C.ATEN_LABEL])}
-    with problem.precision():
+    with problem.settings():
         try:
             for label in dict.fromkeys(x for x in labels if x not in left_out):
                 _C.force_candidate(label)

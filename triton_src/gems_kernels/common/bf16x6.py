@@ -4,7 +4,7 @@ An fp32 value is exactly the sum of three bf16 ones. Of the nine products of two
 three smallest are below fp32's rounding. The operands are scaled up first, so that the last bit of
 a denormal is still a normal bf16: no digit is lost at the bottom of the range. At the top, sums
 past about 1e24 overflow instead. Such a tile, or one with an infinity or NaN among its operands,
-is computed again without the tensor cores.
+is computed again with no scale.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from gems_kernels.common import products
 
 SCALE = tl.constexpr(2.0**24)
 UNSCALE = tl.constexpr(2.0**-48)  # of a product
+LEAST_UNSCALED = tl.constexpr(2.0**-102)  # the last bit of a smaller value is no normal bf16
 
 
 @triton.jit
@@ -28,12 +29,31 @@ def _leading(x: tl.tensor, ROUND: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def pieces(x: tl.tensor) -> tl.tuple:
-    """x as three bf16 terms. Rounding the first keeps the dropped products' error unbiased."""
-    x *= SCALE
-    high = _leading(x, True)
+def split(x: tl.tensor, ROUND: tl.constexpr) -> tl.tuple:
+    """x as three bf16 terms.
+
+    Rounding the first keeps the dropped products' error unbiased, but may overflow, and lose a NaN.
+    """
+    high = _leading(x, ROUND)
     middle = _leading(x - high, False)
     return high.to(tl.bfloat16), middle.to(tl.bfloat16), (x - high - middle).to(tl.bfloat16)
+
+
+@triton.jit
+def pieces(x: tl.tensor) -> tl.tuple:
+    return split(x * SCALE, ROUND=True)
+
+
+@triton.jit
+def small_products(a: tl.tuple, b: tl.tuple, sums: tl.tensor = None) -> tl.tensor:
+    """Adds all but the leading one of the six, the smallest first."""
+    a0, a1, a2 = a
+    b0, b1, b2 = b
+    sums = tl.dot(a1, b1, sums)
+    sums = tl.dot(a2, b0, sums)
+    sums = tl.dot(a0, b2, sums)
+    sums = tl.dot(a1, b0, sums)
+    return tl.dot(a0, b1, sums)
 
 
 @triton.jit
@@ -41,16 +61,39 @@ def dot(a: tl.tuple, b: tl.tuple) -> tl.tensor:
     """The product of two tiles' `pieces`, scaled.
 
     Tensor cores truncate their sums, and over a long loop that error would grow linearly. So they
-    start from zero here and take the small terms first, and the caller adds up the steps.
+    start from zero here, and the caller adds up the steps.
     """
-    a0, a1, a2 = a
-    b0, b1, b2 = b
-    step = tl.dot(a1, b1)
-    step = tl.dot(a2, b0, step)
-    step = tl.dot(a0, b2, step)
-    step = tl.dot(a1, b0, step)
-    step = tl.dot(a0, b1, step)
-    return tl.dot(a0, b0, step)
+    return tl.dot(a[0], b[0], small_products(a, b))
+
+
+@triton.jit
+def _needs_a_scale(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    return tl.max(((x != 0) & (tl.abs(x) < LEAST_UNSCALED)).to(tl.int32), axis)
+
+
+@triton.jit
+def unscaled(
+    sums: tl.tensor, operands: products.Operands, first_k: tl.tensor, last_k: tl.tensor
+) -> tl.tensor:
+    """The tile again, whatever its values. Only with tiny ones too is that a term at a time."""
+    STEP: tl.constexpr = 16
+    a, b, batch, i, j, rows, columns = operands
+    sums = products.zeros_like(sums)
+    a_is_tiny, b_is_tiny = tl.zeros(i.shape, tl.int32), tl.zeros(j.shape, tl.int32)
+    for start in tl.range(first_k, last_k, STEP, num_stages=1):
+        k = start + tl.arange(0, STEP)
+        # The sum makes any NaN a quiet one, which shows in its leading bits.
+        left = products.load(a, batch, i, k, rows, last_k) + 0.0
+        right = products.load(b, batch, k, j, last_k, columns) + 0.0
+        a_is_tiny |= _needs_a_scale(left, 1)
+        b_is_tiny |= _needs_a_scale(right, 0)
+        left_pieces, right_pieces = split(left, ROUND=False), split(right, ROUND=False)
+        # An infinity makes NaNs of the small products. The leading one has IEEE's answer.
+        small = small_products(left_pieces, right_pieces)
+        sums += tl.dot(left_pieces[0], right_pieces[0], tl.where(small * 0 == 0, small, 0))
+    if tl.max(a_is_tiny) | tl.max(b_is_tiny):
+        sums = products.sum_terms(products.zeros_like(sums), operands, first_k, last_k)
+    return sums
 
 
 @triton.jit
@@ -61,6 +104,5 @@ def result(
     if tl.sum(tl.sum(sums, 1), 0) * 0 == 0:
         sums *= UNSCALE
     else:
-        # Zeros in the tensor cores' layout: a change of layout would reserve shared memory.
-        sums = products.sum_terms(tl.where(sums == 0, sums, 0), operands, first_k, last_k)
+        sums = unscaled(sums, operands, first_k, last_k)
     return sums

@@ -1,4 +1,4 @@
-"""What the matrix products share: the order of tiles, the bias, a plain loop."""
+"""What the matrix products share: the order of tiles, their loads, the bias, a plain loop."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from aot.parameters import Batch, Dims, Index
-from gems_kernels.common import elements, indexing
+from aot.parameters import Batch, Descriptor, Dims, Index
+from gems_kernels.common import access, elements, indexing
 
 ORDER_RANK = 4  # the entries of a Dims that `corner` reads
 # Whether a and b are column-major, by their names in BLAS.
@@ -35,6 +35,14 @@ class Blocks:
     @property
     def label(self) -> str:
         return f"{self.m}x{self.n}x{self.k}"
+
+    def boxes(self, layout: str) -> dict[str, tuple[int, ...]]:
+        """The operands' tiles for TMA, as they lie in memory."""
+        a_transposed, b_transposed = LAYOUTS[layout]
+        return {
+            "a": (1, self.k, self.m) if a_transposed else (1, self.m, self.k),
+            "b": (1, self.n, self.k) if b_transposed else (1, self.k, self.n),
+        }
 
 
 class Corner(NamedTuple):
@@ -72,6 +80,51 @@ def matrix(batch: Batch, number: tl.tensor) -> tl.tensor:
 @triton.jit
 def offsets(source: Batch, batch: tl.tensor, row: tl.tensor, column: tl.tensor) -> tl.tensor:
     return batch * source.batch_stride + (row * source.row_stride + column * source.column_stride)
+
+
+@triton.jit
+def load(
+    source: Batch,
+    batch: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    RUN: tl.constexpr = 0,
+) -> tl.tensor:
+    """Zero past `rows` and `columns`."""
+    offsets = row[:, None] * source.row_stride + column[None, :] * source.column_stride
+    # Compared before they gain an axis, so that a and b share the mask along K.
+    inside = (row < rows)[:, None] & (column < columns)[None, :]
+    return access.load(matrix(source, batch), offsets, inside, RUN)
+
+
+@triton.jit
+def load_by_tma(
+    source: Descriptor,
+    batch: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    TRANSPOSED: tl.constexpr,
+) -> tl.tensor:
+    """Zero past the edges. A matrix that every batch shares is described as a batch of one."""
+    batch = tl.minimum(batch, source.shape[0] - 1)
+    tile = source.load([batch, column, row] if TRANSPOSED else [batch, row, column])
+    tile = tl.reshape(tile, (tile.shape[1], tile.shape[2]))
+    return tile.T if TRANSPOSED else tile
+
+
+@triton.jit
+def halves(tile: tl.tensor) -> tl.tuple:
+    """The left and the right. In an accumulator's layout that moves no data."""
+    pairs = tl.reshape(tile, (tile.shape[0], 2, tile.shape[1] // 2))
+    return tl.split(tl.permute(pairs, (0, 2, 1)))
+
+
+@triton.jit
+def zeros_like(sums: tl.tensor) -> tl.tensor:
+    """In the tensor cores' layout: a change of layout would reserve shared memory."""
+    return tl.where(sums == 0, sums, 0)
 
 
 @triton.jit
