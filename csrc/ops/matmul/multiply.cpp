@@ -99,20 +99,16 @@ void offer_all(Choice& choice, const Product& given, Rival rival) {
   }
   // mv promises not to copy its matrix.
   const auto lefts = preparations(choice, Operand::a(given), "a", rival != Rival::kMv);
-  const auto offer_with = [&](const Prepared& left, const Prepared& right) {
-    const Candidate start = Candidate(left.copy).then(right.copy);
-    if (choice.is_worth_extending(start)) {
-      Product product = given;
-      product.a = left.batch;
-      product.b = right.batch;
-      offer_kernels(choice, start, {left.packing, right.packing}, arranged(product));
-    }
-  };
   const auto rights = preparations(choice, Operand::b(given), "b", !given.is_gram);
   for (const Prepared& left : lefts) {
-    for (Prepared right : rights) {
-      right.batch = given.is_gram ? left.batch.transposed() : right.batch;  // one copy serves both
-      offer_with(left, right);
+    for (const Prepared& right : rights) {
+      const Candidate start = Candidate(left.copy).then(right.copy);
+      if (choice.is_worth_extending(start)) {
+        Product product = given;
+        product.a = left.batch;
+        product.b = given.is_gram ? left.batch.transposed() : right.batch;  // one copy serves both
+        offer_kernels(choice, start, {left.packing, right.packing}, arranged(product));
+      }
     }
   }
   if (choice.wants_aten()) {

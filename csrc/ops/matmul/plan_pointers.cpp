@@ -36,13 +36,20 @@ void offer_pointers(const Offers& offers) {
   const auto args = arguments_for<Matmul::Args>(product);
   runtime::for_each_variant<Matmul>(target, args, [&](const auto& variant) {
     const Tiling tiling = tiling_of(variant.config, product);
-    const bool fits =
-        std::max(tiling.tiles(product), tiling.steps(product)) < runtime::kIndex32Limit;
+    const Index tiles = tiling.tiles(product), steps = tiling.steps(product);
     // BF16x6 is symmetric only where it mirrors.
     const bool suits =
         product.is_gram ? tiling.is_triangle || !variant.config.bf16x6 : !tiling.is_triangle;
-    if (suits && (fits || !variant.index32)) {
-      offers.add_tiles({run, &variant}, tiling, variant.config.split_k);
+    if (!suits || (variant.index32 && std::max(tiles, steps) >= runtime::kIndex32Limit)) {
+      return;
+    }
+    const Tactic whole{run, &variant, {steps, 1}, 0, tiling.math == Tiling::kFma ? tiling.k : 1};
+    const Work totals = tiling.totals(product);
+    if (variant.config.split_k) {
+      offers.add_splits(whole, totals, tiles);
+    } else {
+      const Index occupancy = runtime::occupancy(target, variant);
+      offers.add(whole, runtime::scheduled(target, totals, tiles, steps, occupancy));
     }
   });
 }

@@ -25,15 +25,15 @@ Offers::Offers(runtime::Choice<Pick>& choice, const runtime::Candidate& start, F
     : target(choice.target()),
       product(product),
       arithmetic(arithmetic_for(product.dtype())),
+      traffic(product),
       choice_(choice),
       start_(start),
       form_(form),
-      traffic_(product),
       most_additions_(most_additions(product, arithmetic)) {}
 
 void Offers::add(const Tactic& tactic, Work work, std::string_view note) const {
   const Index splits = tactic.split.count;
-  traffic_.complete(target, work);
+  traffic.complete(target, work);
   add_partials(work, product.results(), splits, product.dtype());
   runtime::Candidate candidate = start_;
   candidate.launch(*tactic.program, work).note(splits, "splits").note(note);
@@ -58,17 +58,6 @@ void Offers::add_splits(Tactic tactic, const Work& totals, Index tiles,
       break;
     }
   }
-}
-
-void Offers::add_tiles(Tactic tactic, const Tiling& tiling, bool split_k) const {
-  const Index tiles = tiling.tiles(product), steps = tiling.steps(product);
-  tactic.split = {steps, 1};
-  tactic.additions = tiling.math == Tiling::kFma ? tiling.k : 1;
-  if (split_k) {
-    return add_splits(tactic, tiling.totals(product), tiles);
-  }
-  const Index occupancy = runtime::occupancy(target, *tactic.program);
-  add(tactic, runtime::scheduled(target, tiling.totals(product), tiles, steps, occupancy));
 }
 
 }  // namespace gems::ops::matmul

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/matmul/arithmetic.h"
-#include "ops/matmul/tiling.h"
+#include "ops/matmul/product.h"
 #include "ops/split_sums.h"
 #include "runtime/choice.h"
 #include "runtime/launch.h"
@@ -55,6 +55,7 @@ class Offers {
   const Target& target;
   const Product& product;
   const Arithmetic arithmetic;
+  const Traffic traffic;
 
   // For a family that prices all its launches itself.
   const runtime::Candidate& start() const { return start_; }
@@ -70,14 +71,10 @@ class Offers {
   // The same for each way to split the tactic's loop, given the totals of the `tiles` it runs over.
   void add_splits(Tactic tactic, const Work& totals, Index tiles, std::string_view note = {}) const;
 
-  // The same for a kernel with a program for each tile, which may be able to `split_k`.
-  void add_tiles(Tactic tactic, const Tiling& tiling, bool split_k) const;
-
  private:
   runtime::Choice<Pick>& choice_;
   const runtime::Candidate& start_;
   Form form_;
-  Traffic traffic_;
   Index most_additions_;  // to one running sum
 };
 

@@ -73,7 +73,7 @@ void offer_tails(const Offers& offers, const runtime::Candidate& start, Tactic t
     Work work = runtime::scheduled(
         target, runtime::repeated(totals, own_steps * multiprocessors / (1.0 * tiles * steps)),
         (whole + pieces) * multiprocessors, own_steps / (whole + pieces), occupancy);
-    Traffic(product).complete(target, work);
+    offers.traffic.complete(target, work);
     runtime::Candidate candidate = start;
     candidate.launch(*tactic.program, work);
     if (split.count > 1) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/matmul/plans.h"
+#include "ops/matmul/tiling.h"
 
 namespace gems::ops::matmul {
 
