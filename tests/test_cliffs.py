@@ -5,29 +5,15 @@ from functools import partial
 import pytest
 import torch
 
-from gems import _C
-from support import ARCH, DEVICE, ON_GPU
+from support import ARCH, ON_GPU
 from support import tensors as t
 from support.candidates import candidates
 from support.launches import on_a_whole_gpu
-from support.variants import VARIANTS
+from support.plans import empty, kernels, planned
 
 each = pytest.mark.parametrize
 ops = torch.ops.gems
 pytestmark = [on_a_whole_gpu, pytest.mark.skipif(ARCH != 90, reason="the prices are Hopper's")]
-
-
-def empty(*shape, dtype=t.bf16):
-    return torch.empty(shape, dtype=dtype, device=DEVICE)
-
-
-def planned(op, *arguments):
-    launches = _C.rehearse(lambda: getattr(ops, op)(*arguments))
-    return [VARIANTS[launch.symbol] for launch in launches]
-
-
-def kernels(op, *arguments):
-    return [variant.kernel for variant in planned(op, *arguments)]
 
 
 @each(

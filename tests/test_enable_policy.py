@@ -8,12 +8,13 @@ import torch
 import gems
 from gems import _C
 from gems._tuning import profiles
-from support import ARCH, DEVICE
+from support import ARCH
 from support import tensors as t
 from support.candidates import DEVICE_INDEX, altered_profile, avoiding
 from support.compare import assert_equal
 from support.launches import on_a_whole_gpu
 from support.operators import EXAMPLES, each_routed, inputs
+from support.plans import empty
 
 each = pytest.mark.parametrize
 pytestmark = on_a_whole_gpu
@@ -23,10 +24,6 @@ on_hopper = pytest.mark.skipif(ARCH != 90, reason="the prices are Hopper's")
 @pytest.fixture(autouse=True)
 def enabled(launches):
     gems.enable()
-
-
-def empty(*shape, dtype=t.bf16):
-    return torch.empty(shape, dtype=dtype, device=DEVICE)
 
 
 def is_taken(op, *arguments, **kwargs):

@@ -8,27 +8,22 @@ import pytest
 import torch
 
 import gems
-from gems import _C
-from support import ARCH, DEVICE, ON_GPU
+from support import ARCH, ON_GPU
 from support import tensors as t
 from support.candidates import candidates, taking
 from support.compare import assert_equal, assert_exact, exactly, references
 from support.launches import on_a_whole_gpu
-from support.variants import VARIANTS
+from support.plans import empty, kernels
 
 each = pytest.mark.parametrize
 on_hopper = pytest.mark.skipif(ARCH != 90, reason="only Hopper has these kernels")
-# Each kernel's K, and whether a and b are column-major, for a length L: Q Kᵀ, P V and Pᵀ G.
-ATTENTION = {
-    "matmul_odd_out": lambda length, head: [(length, head), (length, head)],
-    "matmul_odd_rows": lambda length, head: [(length, length), (length, head)],
-    "matmul_odd_columns": lambda length, head: [(length, length), (length, head)],
-}
+ATTENTION = ("matmul_odd_out", "matmul_odd_rows", "matmul_odd_columns")  # Q Kᵀ, P V and Pᵀ G
 STARTS = range(8) if ON_GPU else (0, 3)
 
 
 def operands(kernel, make, batches, length, head, place=lambda x: x):
-    a, b = (make(batches, *shape, dtype=t.bf16) for shape in ATTENTION[kernel](length, head))
+    widths = head if kernel == "matmul_odd_out" else length, head
+    a, b = (make(batches, length, width, dtype=t.bf16) for width in widths)
     if kernel == "matmul_odd_out":
         return a, b.mT
     return place(a).mT if kernel == "matmul_odd_columns" else place(a), b
@@ -82,23 +77,14 @@ def test_kronecker_products_at_every_misalignment(shapes, dtype):
             assert_exact(t.storage(out), t.storage(place(want)))
 
 
-def planned(op, *arguments):
-    return [VARIANTS[x.symbol].kernel for x in _C.rehearse(lambda: op(*arguments))]
-
-
-def empty(*shape, dtype=t.bf16):
-    return torch.empty(shape, dtype=dtype, device=DEVICE)
-
-
 @on_hopper
 @on_a_whole_gpu
 @each("kernel", ATTENTION)
 def test_attention_over_an_odd_length_copies_nothing(kernel):
-    assert planned(gems.bmm, *operands(kernel, empty, 32, 2047, 128)) == [kernel]
+    assert kernels("bmm", *operands(kernel, empty, 32, 2047, 128)) == [kernel]
 
 
 @on_hopper
 @on_a_whole_gpu
 def test_a_deep_product_is_packed_first():
-    kernels = planned(gems.mm, empty(4095, 4095), empty(4095, 4095))
-    assert kernels == ["pack", "pack", "matmul_deep"]
+    assert kernels("mm", empty(4095, 4095), empty(4095, 4095)) == ["pack", "pack", "matmul_deep"]

@@ -5,26 +5,17 @@ import torch
 
 import gems
 from gems import _C
-from support import ARCH, DEVICE, ON_GPU
+from support import ARCH, ON_GPU
 from support import tensors as t
 from support.candidates import avoiding, candidates
 from support.compare import assert_equal
 from support.launches import on_a_whole_gpu, stand_in
 from support.placings import unbacked
+from support.plans import empty, planned
 from support.variants import VARIANTS
 
 ops = torch.ops.gems
 pytestmark = on_a_whole_gpu
-
-
-def empty(*shape, dtype=t.bf16):
-    return torch.empty(shape, dtype=dtype, device=DEVICE)
-
-
-def planned(op, *arguments):
-    """The variants that the call would launch."""
-    launches = _C.rehearse(lambda: getattr(ops, op)(*arguments))
-    return [VARIANTS[launch.symbol] for launch in launches]
 
 
 def vectors(variant):
