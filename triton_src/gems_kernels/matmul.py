@@ -99,7 +99,8 @@ def matmul(
             else:
                 sums = tl.dot(left, right, sums, input_precision="ieee")
         if BF16X6:
-            sums = bf16x6.result(sums, operands, first_k, last_k)
+            STEP: tl.constexpr = 32 if BLOCK_K >= 32 and BLOCK_M >= 64 else 16
+            sums = bf16x6.result(sums, operands, first_k, last_k, STEP)
 
     if GRAM and BF16X6:
         sums = results.made_symmetric(corner, sums)
@@ -252,7 +253,7 @@ def _fp32() -> Iterator[Variant]:
         yield variant(ODD_ROWS, Blocks(64, 64, 32, 4, stages=1), split_k=True, prefetch=True)
         if layout.startswith("n"):
             yield variant(ODD_ROWS, Blocks(32, 32, 64, 4, stages=1), split_k=True, prefetch=True)
-        small = Blocks(32, 32, 32, 2, stages=1, registers=168 if layout == "nn" else 128)
+        small = Blocks(32, 32, 32, 2, stages=1, registers=168 if layout == "nn" else 144)
         yield variant(ODD_ROWS, small, EVERY_GPU, split_k=True)
         yield variant(ODD_ROWS, Blocks(16, 16, 16, 1, stages=1, registers=72), split_k=True)
     yield _variant(F32, "nt", ODD_OUT, Blocks(64, 64, 32, 4, stages=2, registers=128))

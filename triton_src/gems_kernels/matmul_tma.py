@@ -157,11 +157,17 @@ def matmul_strips(
 
     if BF16X6 and tl.sum(totals) * 0 != 0:
         stream.wait_for_stores(TMA_STORE)
-        for m in tl.range(first, last, BLOCK_M, num_stages=1):
-            operands = Operands(
-                a_terms, b_terms, batch, m + tl.arange(0, BLOCK_M), j, rows, columns
-            )
-            sums = bf16x6.unscaled(tl.zeros((BLOCK_M, BLOCK_N), tl.float32), operands, 0, size_k)
+        right = products.load_by_tma(b, batch, 0, n, B_TRANSPOSED)
+        right_is_tiny = bf16x6.needs_a_scale(right)
+        right_pieces = bf16x6.unscaled_pieces(right)
+        for m in tl.range(first, last, BLOCK_M, num_stages=2):
+            left = products.load_by_tma(a, batch, m, 0, A_TRANSPOSED)
+            is_tiny = right_is_tiny | bf16x6.needs_a_scale(left)
+            sums = bf16x6.unscaled_dot(bf16x6.unscaled_pieces(left), right_pieces)
+            if is_tiny:
+                i = m + tl.arange(0, BLOCK_M)
+                operands = Operands(a_terms, b_terms, batch, i, j, rows, columns)
+                sums = products.sum_terms(products.zeros_like(sums), operands, 0, size_k)
             _store_by_tma(out_tiles, Corner(batch, m, n), scale * sums + row, None, bias_scale)
 
 

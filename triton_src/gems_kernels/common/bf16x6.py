@@ -16,7 +16,8 @@ from gems_kernels.common import products
 
 SCALE = tl.constexpr(2.0**24)
 UNSCALE = tl.constexpr(2.0**-48)  # of a product
-LEAST_UNSCALED = tl.constexpr(2.0**-102)  # the last bit of a smaller value is no normal bf16
+# Of 2**-102. The last bit of a smaller value is no normal bf16.
+LEAST_UNSCALED_BITS = tl.constexpr(127 - 102 << 23)
 
 
 @triton.jit
@@ -67,42 +68,62 @@ def dot(a: tl.tuple, b: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def _needs_a_scale(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
-    return tl.max(((x != 0) & (tl.abs(x) < LEAST_UNSCALED)).to(tl.int32), axis)
+def needs_a_scale(x: tl.tensor) -> tl.tensor:
+    """Whether the tile has a value too small for `unscaled_pieces`."""
+    ranks = (x.to(tl.uint32, bitcast=True) << 1) - 1  # in order of magnitude, but with zeros last
+    return tl.min(ranks) < (LEAST_UNSCALED_BITS << 1) - 1
 
 
 @triton.jit
-def unscaled(
-    sums: tl.tensor, operands: products.Operands, first_k: tl.tensor, last_k: tl.tensor
+def unscaled_pieces(x: tl.tensor) -> tl.tuple:
+    """The sum makes any NaN a quiet one, which shows in its leading bits."""
+    return split(x + 0.0, ROUND=False)
+
+
+@triton.jit
+def unscaled_dot(a: tl.tuple, b: tl.tuple) -> tl.tensor:
+    """An infinity makes NaNs of the small products. The leading one has IEEE's answer."""
+    small = small_products(a, b)
+    return tl.dot(a[0], b[0], tl.where(small * 0 == 0, small, 0))
+
+
+@triton.jit
+def _unscaled(
+    sums: tl.tensor,
+    operands: products.Operands,
+    first_k: tl.tensor,
+    last_k: tl.tensor,
+    STEP: tl.constexpr,
 ) -> tl.tensor:
     """The tile again, whatever its values. Only with tiny ones too is that a term at a time."""
-    STEP: tl.constexpr = 16
     a, b, batch, i, j, rows, columns = operands
     sums = products.zeros_like(sums)
-    a_is_tiny, b_is_tiny = tl.zeros(i.shape, tl.int32), tl.zeros(j.shape, tl.int32)
-    for start in tl.range(first_k, last_k, STEP, num_stages=1):
+    is_tiny = False
+    for start in tl.range(first_k, last_k, STEP, num_stages=STEP // 16):
         k = start + tl.arange(0, STEP)
-        # The sum makes any NaN a quiet one, which shows in its leading bits.
-        left = products.load(a, batch, i, k, rows, last_k) + 0.0
-        right = products.load(b, batch, k, j, last_k, columns) + 0.0
-        a_is_tiny |= _needs_a_scale(left, 1)
-        b_is_tiny |= _needs_a_scale(right, 0)
-        left_pieces, right_pieces = split(left, ROUND=False), split(right, ROUND=False)
-        # An infinity makes NaNs of the small products. The leading one has IEEE's answer.
-        small = small_products(left_pieces, right_pieces)
-        sums += tl.dot(left_pieces[0], right_pieces[0], tl.where(small * 0 == 0, small, 0))
-    if tl.max(a_is_tiny) | tl.max(b_is_tiny):
+        left = products.load(a, batch, i, k, rows, last_k)
+        right = products.load(b, batch, k, j, last_k, columns)
+        is_tiny |= needs_a_scale(left) | needs_a_scale(right)
+        sums += unscaled_dot(unscaled_pieces(left), unscaled_pieces(right))
+    if is_tiny:
         sums = products.sum_terms(products.zeros_like(sums), operands, first_k, last_k)
     return sums
 
 
 @triton.jit
 def result(
-    sums: tl.tensor, operands: products.Operands, first_k: tl.tensor, last_k: tl.tensor
+    sums: tl.tensor,
+    operands: products.Operands,
+    first_k: tl.tensor,
+    last_k: tl.tensor,
+    STEP: tl.constexpr,
 ) -> tl.tensor:
-    """The tile whose scaled `sums` these are. If any is not finite, it is computed again."""
+    """The tile whose scaled `sums` these are. If any is not finite, it is computed again.
+
+    That takes K by STEP. A long one is faster, but its registers may cost the caller's own loop.
+    """
     if tl.sum(tl.sum(sums, 1), 0) * 0 == 0:
         sums *= UNSCALE
     else:
-        sums = unscaled(sums, operands, first_k, last_k)
+        sums = _unscaled(sums, operands, first_k, last_k, STEP)
     return sums
