@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
 from benchmarks import cliffs, workloads
@@ -28,6 +29,14 @@ MEMORY_BYTES = 2**32
 WIDE = 32  # columns of a factor
 
 
+def _steps(x: Tensor, a: Tensor, b: Tensor) -> Iterator[Problem]:
+    """The products of a chain of two factors, in either order."""
+    tokens = len(x)
+    for height, width in (a.shape[1], b.shape[1]), (len(a), len(b)):
+        yield Problem.of("bmm", x.new_empty(1, tokens * height, b.shape[1]), b.T[None])
+        yield Problem.of("bmm", a.expand(tokens, -1, -1), x.new_empty(tokens, a.shape[1], width))
+
+
 def problems(row: Row) -> Iterator[Problem]:
     """The row's call, those of its backward pass, and those that choose for themselves within."""
     first, *others = row.make("meta")
@@ -45,6 +54,10 @@ def problems(row: Row) -> Iterator[Problem]:
     if row.op == "kron_linear" and first.dim() == 2 and others[-1].shape[1] > WIDE:
         # The chain's product with the last factor, which is most of its time.
         calls.append(Problem.of("bmm", first.view(1, -1, others[-1].shape[1]), others[-1].T[None]))
+    if row.op == "kron_linear" and not row.listed and first.dim() == len(others) == 2:
+        # No one kernel is fast on odd sides. The input's gradient has the transposed factors.
+        yield from _steps(first, *others)
+        yield from _steps(first, *(x.T for x in others)) if row.backward else ()
     if row.op == "kron_linear" and row.listed:
         yield Problem.of("addkron_linear", row.result.make("meta"), first, others)
     for call in calls:

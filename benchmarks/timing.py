@@ -44,7 +44,7 @@ class Rotation:
         self.wanted, self.in_place = row.differentiated, row.op.endswith("_")
         self.inputs = [row.make() for _ in range(count)]
         # Small, so that no sum over a whole batch overflows fp16.
-        self.grads = [result.make("cuda").div_(16) for _ in range(count)] if backward else []
+        self.grads = [result.make("cuda").div_(256) for _ in range(count)] if backward else []
 
     def sample(self, function: Function, backward: bool) -> object:
         """The first call's results, from a copy of the first input, which the call may change."""

@@ -54,6 +54,19 @@ def test_products_at_every_misalignment_among_nans(kernel, length):
 
 
 @on_hopper
+@each("kernel", ATTENTION)
+@each("head", [33, 63])
+def test_an_odd_head_is_packed_with_zeros(kernel, head):
+    a, b = operands(kernel, t.whole, 2, 37, head)
+    call = partial(gems.bmm, a, b)
+    labels = [x.label for x in candidates(call) if f"gems_{kernel}_" in x.label]
+    assert labels
+    for label in labels if ON_GPU else labels[:1]:
+        with taking(label):
+            assert_equal(call(), exactly(torch.bmm, a, b))
+
+
+@on_hopper
 @each("kernel", ["matmul_odd_rows", "matmul_odd_columns"])
 def test_the_odd_operand_may_be_the_second(kernel):
     a, b = (x.mT for x in operands(kernel, t.whole, 2, 37, 24)[::-1])

@@ -20,13 +20,14 @@ using runtime::Plan;
 using runtime::Target;
 using runtime::Work;
 
-enum Role { kOut, kSource };  // in the order of a Dim's strides
+enum Role { kOut, kSource, kPlace };  // in the order of a Dim's strides
 using Axes = c10::SmallVector<Dim, 8>;
 constexpr size_t kMaxRank = std::tuple_size_v<Dims>;
 
 struct Copy {
   std::array<runtime::Pointer, 2> tensors;
-  Axes axes;  // innermost first in `out`, merged where they can be, and none of size 1
+  Axes axes;         // innermost first in `out`, merged where they can be, and none of size 1
+  Index length = 1;  // the source's, along the axis with a stride of places. The rest is padding.
 
   Index element_bytes() const { return c10::elementSize(tensors[kOut].dtype); }
 
@@ -50,11 +51,14 @@ Copy describe(const View& out, const View& source) {
     return runtime::Pointer{data.address, data.span * words, bits_of(bytes / words)};
   };
   Axes sorted{{words, {1, 1}}};
+  Copy copy{{as_bits(out.data), as_bits(source.data)}, {}};
   for (int64_t d = 0; d < out.dim(); ++d) {
-    sorted.push_back({out.sizes[d], {out.strides[d] * words, source.strides[d] * words}});
+    const bool is_padded = out.sizes[d] > source.sizes[d];
+    copy.length = is_padded ? source.sizes[d] : copy.length;
+    sorted.push_back(
+        {out.sizes[d], {out.strides[d] * words, source.strides[d] * words, is_padded}});
   }
   std::ranges::sort(sorted, {}, [](const Dim& axis) { return axis.strides[kOut]; });
-  Copy copy{{as_bits(out.data), as_bits(source.data)}, {}};
   for (const Dim& axis : sorted) {
     if (axis.size > 1 && !copy.axes.empty() && runtime::continues(copy.axes.back(), axis)) {
       copy.axes.back() = {copy.axes.back().size * axis.size, copy.axes.back().strides};
@@ -83,9 +87,11 @@ void for_each_piece(const Copy& copy, c10::function_ref<void(const Copy&)> visit
     if (size == 1) {
       piece.axes.erase(piece.axes.begin() + longest);
     }
+    piece.length -= first * axis.strides[kPlace];
     for (const Role role : {kOut, kSource}) {
+      const Index end = role == kSource && axis.strides[kPlace] ? copy.length : axis.size;
       piece.tensors[role] = piece.tensors[role].advanced(first * axis.strides[role]);
-      piece.tensors[role].span -= (axis.size - first - size) * axis.strides[role];
+      piece.tensors[role].span -= std::max<Index>(end - first - size, 0) * axis.strides[role];
     }
     for_each_piece(piece, visit);
   }
@@ -96,6 +102,7 @@ void for_each_piece(const Copy& copy, c10::function_ref<void(const Copy&)> visit
 Pack::Args as_a_matrix(const Copy& copy) {
   constexpr Index kSide = 64;
   Pack::Args args{copy.tensors[kOut], copy.tensors[kSource], 1, 1};
+  args.length = copy.length;
   size_t row_rank = 0, column_rank = 0;
   for (Axes left = copy.axes; !left.empty();) {
     const bool to_columns = row_rank == kMaxRank || column_rank == kMaxRank ? row_rank == kMaxRank

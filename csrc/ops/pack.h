@@ -6,7 +6,8 @@
 
 namespace gems::ops {
 
-// Copies bits. The two have one shape and element size, are not empty, and do not overlap.
+// Copies bits. The two have one shape and element size, are not empty, and do not overlap. Only
+// along its innermost dimension may `out` be longer, by less than a vector, which gets zeros.
 void pack(const runtime::Target& target, const View& out, const View& source);
 
 // Adds its launches to a candidate, or those with which PyTorch would do the same.

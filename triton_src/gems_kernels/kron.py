@@ -249,6 +249,7 @@ def _tiled_variants() -> Iterator[Variant]:
         yield _tiled(operands, plain, rank=4)
     for operands in MIXED:
         yield _tiled(operands, Tile(32, 16, warps=4))
+        yield _tiled(operands, Tile(16, 32, warps=4, vectors=False))
     two_x = Tile(2, 512, warps=4, vectors=False)
     yield from (_tiled(operands, two_x) for operands in _same(F64, C64))
     yield from (_tiled(operands, two_x, adds=True) for operands in _same(F64, C64, C128))
@@ -313,7 +314,7 @@ def _general(operands: Operands) -> Variant:
 
 
 def _flat_variants() -> Iterator[Variant]:
-    yield from map(_flat, _same(*ALL))
+    yield from map(_flat, _same(*ALL) + MIXED)
     yield from (_flat(operands, batches=True) for operands in _same(*COMMON, F64, C64))
     yield from (
         _flat(operands, adds=True) for operands in _same(*ALL) + MERGED if operands.out != F64

@@ -85,20 +85,20 @@ def kron_odd(
             tl.store(run + ends, (x_at_ends * at_ends).to(out.dtype.element_ty), ragged)
 
 
-def _variant(dtype: DType, spans: bool) -> Variant:
-    warps = 2 if spans else 1
-    block = WARP_SIZE * warps
+def _variant(dtype: DType, spans: bool, vectors_each: int, registers: int) -> Variant:
+    block = WARP_SIZE * vectors_each
     return Variant(
         f"{dtype.name}_{block * dtype.vector}" + "_spans" * spans,
         dict.fromkeys(("out", "x", "y"), dtype),
         {"BLOCK": block, "SPANS": spans},
-        warps,
+        warps=1,
         ranks={"run_dims": 1 + spans, "x_dims": RANK, "y_dims": RANK},
         index32=True,
-        registers=64,
+        registers=registers,
     )
 
 
-KERNELS = [
-    Kernel(kron_odd, [_variant(dtype, spans) for dtype in (F16, BF16) for spans in (False, True)])
-]
+# A step with SPANS has so much to work out that a thread should write several vectors.
+_SHAPES = (False, 1, 64), (True, 2, 80), (True, 4, 128)
+
+KERNELS = [Kernel(kron_odd, [_variant(dtype, *each) for dtype in (F16, BF16) for each in _SHAPES])]

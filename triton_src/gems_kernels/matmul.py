@@ -67,10 +67,8 @@ def matmul(
     An operand's lanes follow the stride that is compiled in as 1, which TRANSPOSED and VECTOR
     describe to the plan. With STRIDED there may be none, and scalars are read along the rows.
     """
-    if GRAM:
-        corner = triangle.corner(tl.program_id(0).to(rows.dtype), tl.cdiv(rows, BLOCK_M), BLOCK_M)
-    else:
-        corner = products.corner(tl.program_id(0).to(rows.dtype), order, BLOCK_M, BLOCK_N)
+    tile = tl.program_id(0).to(rows.dtype)
+    corner = triangle.corner_if(GRAM, tile, order, rows, BLOCK_M, BLOCK_N)
     batch, m, n = corner
     i, j = m + tl.arange(0, BLOCK_M), n + tl.arange(0, BLOCK_N)
     split = tl.program_id(1).to(rows.dtype)

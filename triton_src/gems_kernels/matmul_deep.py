@@ -49,10 +49,7 @@ def matmul_deep(
 ) -> None:
     """beta * bias + alpha * a b. With GRAM, b is a's transpose."""
     tile, first_k, last_k, slot = tail.share(whole_tiles, split_tiles, chunk, size_k, BLOCK_K)
-    if GRAM:
-        corner = triangle.corner(tile, tl.cdiv(rows, BLOCK_M), BLOCK_M)
-    else:
-        corner = products.corner(tile, order, BLOCK_M, BLOCK_N)
+    corner = triangle.corner_if(GRAM, tile, order, rows, BLOCK_M, BLOCK_N)
     batch, m, n = corner
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)

@@ -1,8 +1,8 @@
 """16-bit products on Hopper in which one large matrix has rows that are not 16-byte aligned.
 
 That is attention's matrix of scores, at most lengths. Each kernel here still moves it by vectors.
-The other operand is small, and TMA loads it from any row. One narrow product, of scalar loads,
-serves the elements that the vectors leave out.
+One narrow product, of scalar loads, serves the elements that the vectors leave out. The operand b
+is small and aligned: `b_run` is its contiguous side, with the zeros that pad it to whole vectors.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ import triton.language as tl
 
 from aot.archs import HOPPER
 from aot.declaration import Kernel, Variant
-from aot.dtypes import BF16, F16
-from aot.parameters import Batch, Descriptor, Dims, Index, Scalar
-from gems_kernels.common import access, elements, indexing, products, stream, vectors
+from aot.dtypes import BF16, F16, VECTOR_BYTES
+from aot.parameters import Batch, Dims, Index, Scalar
+from gems_kernels.common import access, accumulators, elements, indexing, products, stream, vectors
 from gems_kernels.common.products import Blocks, Operands
 
 VECTOR = vectors.LENGTH
@@ -34,15 +34,14 @@ def matmul_odd_out(
     out: Batch,
     a: Batch,
     b: Batch,
-    b_tiles: Descriptor,
     bias: Batch,
     alpha: Scalar,
     beta: Scalar,
     rows: Index,
     columns: Index,
     size_k: Index,
+    b_run: Index,
     order: Dims,
-    chunk: Index,
     a_is_aligned: Index,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
@@ -54,16 +53,16 @@ def matmul_odd_out(
     """beta * bias + alpha * a b for a K of one step, a K-major b, and a bias of one row.
 
     Rows that are CLASSES apart are misaligned alike. So a program takes rows of one such residue
-    class, and shifts its `chunk` tiles of columns until each starts on a multiple of CLASSES.
-    `order` gives its batch, its first row and its first tile.
+    class, and shifts its tiles of columns until each starts on a multiple of CLASSES. `order` gives
+    its batch, its first row and its first tile. The programs along its first axis take the same
+    rows' tiles in turn, and so write to the same pages of DRAM at the same time.
     """
-    batch, m, first = indexing.locate(tl.program_id(0), order)
+    batch, m, part = indexing.locate(tl.program_id(0), order)
     t, k = tl.arange(0, BLOCK_M), tl.arange(0, BLOCK_K)
-    i = m + CLASSES * t
-    row = products.matrix(out, batch) + m * out.row_stride
+    i, pitch = m + CLASSES * t, CLASSES * out.row_stride
+    row, height = products.matrix(out, batch) + m * out.row_stride, tl.cdiv(rows - m, CLASSES)
     shift = vectors.misalignment(row, CLASSES)
     low, high = tl.cdiv(shift, VECTOR) * VECTOR, (columns + shift) // VECTOR * VECTOR
-    row_offsets = (t * (CLASSES * out.row_stride))[:, None]
     scale, bias_scale = alpha.real.to(tl.float32), beta.real.to(tl.float32)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
 
@@ -73,31 +72,31 @@ def matmul_odd_out(
         left = access.load(products.matrix(a, batch), offsets, inside, VECTOR)
     else:
         left = products.load(a, batch, i, k, rows, size_k, RUN=1)
-    if first == 0:
+    for step in tl.range(part, tl.cdiv(high, BLOCK_N), order[0].size, num_stages=STAGES):
+        n = step * BLOCK_N
+        j = n - shift + accumulators.dealt_columns(BLOCK_N)
+        j = tl.where(j < 0, columns, j)  # which masks it
+        values = scale * tl.dot(left, products.load(b, batch, k, j, b_run, columns))
+        if elements.present(bias.data):
+            values += bias_scale * products.bias_row(bias, batch, j, columns)
+        accumulators.store_dealt(
+            row + (n - shift), pitch, values.to(left.dtype), height, low - n, high - n
+        )
+    if part == order[0].size - 1:  # which has the fewest tiles
         ends = _ragged_ends(low - shift, high - shift, columns)
-        tile = scale * tl.dot(left, products.load(b, batch, k, ends, size_k, columns))
+        tile = scale * tl.dot(left, products.load(b, batch, k, ends, b_run, columns))
         tile += bias_scale * products.bias_row(bias, batch, ends, columns)
         wanted = (i < rows)[:, None] & (ends < columns)[None, :]
-        access.store(row, row_offsets + ends[None, :], tile.to(b_tiles.dtype), wanted, RUN=1)
-    last = tl.minimum((first + chunk) * BLOCK_N, high)
-    for n in tl.range(first * BLOCK_N, last, BLOCK_N, num_stages=STAGES):
-        v = n + tl.arange(0, BLOCK_N)
-        values = scale * tl.dot(left, products.load_by_tma(b_tiles, batch, 0, n - shift, True))
-        if elements.present(bias.data):
-            values += bias_scale * products.bias_row(bias, batch, tl.maximum(v - shift, 0), columns)
-        whole = (i < rows)[:, None] & ((v >= low) & (v < high))[None, :]
-        access.store(
-            row, row_offsets + (v - shift)[None, :], values.to(b_tiles.dtype), whole, VECTOR
-        )
+        access.store(row, (t * pitch)[:, None] + ends[None, :], tile.to(left.dtype), wanted, RUN=1)
 
 
 @triton.jit
-def _product_of_ends(
-    operands: Operands, k: tl.tensor, size_k: Index, A_RUN: tl.constexpr
-) -> tl.tensor:
-    a, b, batch, i, j, rows, columns = operands
+def _load_ends(
+    operands: Operands, k: tl.tensor, size_k: Index, b_run: Index, A_RUN: tl.constexpr
+) -> tl.tuple:
+    a, b, batch, i, j, rows, _ = operands
     left = products.load(a, batch, i, k, rows, size_k, A_RUN)
-    return tl.dot(left, products.load(b, batch, k, j, size_k, columns))
+    return left, products.load(b, batch, k, j, size_k, b_run)
 
 
 @triton.jit
@@ -122,11 +121,11 @@ def matmul_odd_rows(
     out: Batch,
     a: Batch,
     b: Batch,
-    b_tiles: Descriptor,
     alpha: Scalar,
     rows: Index,
     columns: Index,
     size_k: Index,
+    b_run: Index,
     order: Dims,
     out_is_aligned: Index,
     BLOCK_M: tl.constexpr,
@@ -139,31 +138,28 @@ def matmul_odd_rows(
     """alpha * a b for row-major operands, by residue classes of a's rows.
 
     A program steps through K from its rows' first whole vector. `order` gives its batch, its first
-    row and its first column.
+    row and its tile of columns.
     """
     batch, m, n = indexing.locate(tl.program_id(0), order)
-    t, k = tl.arange(0, BLOCK_M), tl.arange(0, BLOCK_K)
+    t, j, k = tl.arange(0, BLOCK_M), n * BLOCK_N + tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_K)
     i = m + CLASSES * t
-    operands = Operands(a, b, batch, i, n + tl.arange(0, BLOCK_N), rows, columns)
+    operands = Operands(a, b, batch, i, j, rows, columns)
     row = products.matrix(a, batch) + m * a.row_stride
     head = -vectors.misalignment(row, VECTOR) & VECTOR - 1
     body = (size_k - head) // VECTOR * VECTOR
-    whole = body // BLOCK_K * BLOCK_K
     first = tl.multiple_of(row + head, 16)
     offsets = (t * (CLASSES * a.row_stride))[:, None] + k[None, :]
     stream.wait_for_stream(DEPENDENT_LAUNCH)
 
-    sums = _product_of_ends(operands, _ragged_ends(head, head + body, size_k), size_k, A_RUN=1)
-    for start in range(0, whole, BLOCK_K):
-        left = tl.load(
-            first + start + offsets, (i < rows)[:, None] & (k < whole - start)[None, :], 0
-        )
-        sums = tl.dot(left, products.load_by_tma(b_tiles, batch, head + start, n, False), sums)
-    # In the last, partial step b is cut short too: an infinity there must not meet a's zeros.
-    rest = k < body - whole
-    left = tl.load(first + whole + offsets, (i < rows)[:, None] & rest[None, :], 0)
-    right = products.load_by_tma(b_tiles, batch, head + whole, n, False)
-    sums = tl.dot(left, tl.where(rest[:, None], right, tl.zeros_like(right)), sums)
+    # These arrive while the loop runs.
+    ends = _ragged_ends(head, head + body, size_k)
+    left_ends, right_ends = _load_ends(operands, ends, size_k, b_run, A_RUN=1)
+    sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for start in range(0, body, BLOCK_K):
+        inside = (i < rows)[:, None] & (k < body - start)[None, :]
+        left = tl.load(first + start + offsets, inside, 0)
+        sums = tl.dot(left, products.load(b, batch, head + start + k, j, head + body, b_run), sums)
+    sums = tl.dot(left_ends, right_ends, sums)
     _store(out, operands, sums * alpha.real.to(tl.float32), out_is_aligned)
 
 
@@ -172,50 +168,59 @@ def matmul_odd_columns(
     out: Batch,
     a: Batch,
     b: Batch,
-    b_tiles: Descriptor,
     alpha: Scalar,
     rows: Index,
     columns: Index,
     size_k: Index,
+    b_run: Index,
     order: Dims,
     out_is_aligned: Index,
+    classes: Index,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     STAGES: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ) -> None:
-    """The same for a column-major a. Its columns meet in one sum, so each is shifted in registers.
+    """The same for a column-major a, whose columns are misaligned alike when `classes` apart.
+
+    All classes meet in one sum. A program takes them in turn, from the greatest misalignment down,
+    and moves its transposed sums by one place for each. That spoils the last vector of its tile.
 
     The vectors that cover a column reach into its neighbours. So the first and last columns are
-    left to scalar loads, and `b_tiles` lacks their rows.
+    left to scalar loads.
     """
     batch, m, n = indexing.locate(tl.program_id(0), order)
-    i, j, k = m + tl.arange(0, BLOCK_M), n + tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_K)
-    operands = Operands(a, b, batch, i, j, rows, columns)
-    base, inner = products.matrix(a, batch) + m, size_k - 2
-    starts = (1 + k) * a.column_stride
-    shifts = vectors.misalignment(base, VECTOR) + starts & VECTOR - 1
+    v, j, t = tl.arange(0, BLOCK_M), n * BLOCK_N + tl.arange(0, BLOCK_N), tl.arange(0, BLOCK_K)
+    base, last = products.matrix(a, batch) + m, size_k - 1
+    offsets = (t * (classes * a.column_stride // VECTOR * VECTOR))[:, None] + v[None, :]
+    firsts = 1 + tl.arange(0, VECTOR)
+    shifts = vectors.misalignment(base + firsts * a.column_stride, VECTOR)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
 
-    ahead = vectors.load_cover(
-        base, starts, shifts, tl.where(k < inner, rows - m, -VECTOR), BLOCK_M
-    )
-    sums = _product_of_ends(operands, _ragged_ends(1, size_k - 1, size_k), size_k, A_RUN=0)
-    for start in range(0, inner, BLOCK_K):
-        left = vectors.shifted(ahead, shifts, b_tiles.dtype)
-        lengths = tl.where(start + BLOCK_K + k < inner, rows - m, -VECTOR)
-        following = starts + (start + BLOCK_K) * a.column_stride
-        ahead = vectors.load_cover(base, following, shifts, lengths, BLOCK_M)
-        sums = tl.dot(left.T, products.load_by_tma(b_tiles, batch, start, n, False), sums)
-    _store(out, operands, sums * alpha.real.to(tl.float32), out_is_aligned)
+    sums = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
+    for shift in range(VECTOR - 1, -1, -1):
+        sums = accumulators.next_columns(sums)
+        covers = v < tl.cdiv(rows - m + shift, VECTOR) * VECTOR
+        first = tl.min(tl.where(shifts == shift, firsts, last))
+        for start in range(first, last, classes * BLOCK_K):
+            k = start + classes * t
+            window = tl.multiple_of(base + (start * a.column_stride - shift), 16)
+            left = tl.load(window + offsets, (k < last)[:, None] & covers[None, :], 0)
+            sums = tl.dot(products.load(b, batch, k, j, last, b_run).T, left, sums)
+    operands = Operands(a, b, batch, m + v, j, tl.minimum(rows, m + BLOCK_M - VECTOR), columns)
+    ends = _ragged_ends(1, last, size_k)
+    left_ends, right_ends = _load_ends(operands, ends, size_k, b_run, A_RUN=0)
+    sums = tl.dot(right_ends.T, left_ends.T, sums)
+    _store(out, operands, sums.T * alpha.real.to(tl.float32), out_is_aligned)
 
 
 def _variants(layout: str, tiles: Iterable[Blocks], classes: int = 0) -> list[Variant]:
     a_transposed, b_transposed = products.LAYOUTS[layout]
-    equal = {f"a.{'row' if a_transposed else 'column'}_stride": 1}
-    equal[f"b.{'row' if b_transposed else 'column'}_stride"] = 1
-    tensors = ["out", "a", "b", "b_tiles"]
+    b_unit, b_other = ("row", "column") if b_transposed else ("column", "row")
+    equal = {f"a.{'row' if a_transposed else 'column'}_stride": 1, f"b.{b_unit}_stride": 1}
+    multiples = dict.fromkeys(("b.batch_stride", f"b.{b_other}_stride", "b_run"), VECTOR.value)
+    tensors = ["out", "a", "b"]
     if b_transposed:  # the result is the odd one
         equal |= {"bias.row_stride": 0, "out.column_stride": 1}
         tensors.append("bias")
@@ -226,11 +231,11 @@ def _variants(layout: str, tiles: Iterable[Blocks], classes: int = 0) -> list[Va
             blocks.constants | ({"CLASSES": classes} if classes else {}),
             blocks.warps,
             ranks={"order": 4},
+            multiples=multiples | {"b.data": VECTOR_BYTES},
             equal=equal,
             index32=True,
             registers=blocks.registers,
             stages=blocks.stages,
-            boxes={"b_tiles": blocks.boxes(layout)["b"]},
             archs=HOPPER,
         )
         for dtype in (F16, BF16)
@@ -238,11 +243,19 @@ def _variants(layout: str, tiles: Iterable[Blocks], classes: int = 0) -> list[Va
     ]
 
 
-# The first two have a tile for heads of 128, and one for heads of 64. Stores gain from whole
-# sectors, and so take 16 classes.
-_OUT = Blocks(128, 64, 128, 8, stages=3, registers=128), Blocks(64, 64, 64, 4, 3, registers=96)
-_ROWS = Blocks(128, 128, 64, 8, stages=3, registers=128), Blocks(64, 64, 64, 4, 3, registers=128)
-_COLUMNS = Blocks(128, 128, 32, 8, stages=3, registers=128), Blocks(64, 128, 64, 4, 3, 168)
+# The first two have tiles for long and short lengths at heads of 128, and one for heads of 64.
+# Stores gain from whole sectors, and so take 16 classes.
+_OUT = (
+    Blocks(128, 64, 128, 8, stages=3, registers=128),
+    Blocks(64, 128, 128, 4, stages=3, registers=168),
+    Blocks(64, 128, 64, 4, stages=3, registers=128),
+)
+_ROWS = (
+    Blocks(128, 128, 64, 8, stages=3, registers=128),
+    Blocks(64, 128, 64, 4, stages=4, registers=168),
+    Blocks(64, 64, 64, 4, stages=3, registers=128),
+)
+_COLUMNS = (Blocks(128, 64, 32, 4, stages=4, registers=168),)
 
 KERNELS = [
     Kernel(matmul_odd_out, _variants("nt", _OUT, classes=16)),

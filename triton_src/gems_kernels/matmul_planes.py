@@ -60,10 +60,7 @@ def matmul_planes(
     batch shares has only one set. With GRAM, b is a's transpose.
     """
     tile, first_k, last_k, slot = tail.share(whole_tiles, split_tiles, chunk, size_k, BLOCK_K)
-    if GRAM:
-        corner = triangle.corner(tile, tl.cdiv(rows, BLOCK_M), BLOCK_M)
-    else:
-        corner = products.corner(tile, order, BLOCK_M, BLOCK_N)
+    corner = triangle.corner_if(GRAM, tile, order, rows, BLOCK_M, BLOCK_N)
     batch, m, n = corner
     i, j = m + tl.arange(0, BLOCK_M), n + tl.arange(0, BLOCK_N)
     a_batch, b_batch = batch * (a.batch_stride != 0), batch * (b.batch_stride != 0)

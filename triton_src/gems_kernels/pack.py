@@ -21,6 +21,7 @@ def pack(
     columns: Index,
     row_dims: Dims,
     column_dims: Dims,
+    length: Index,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_COLUMNS: tl.constexpr,
     TRANSPOSES: tl.constexpr,
@@ -29,20 +30,22 @@ def pack(
 ) -> None:
     """Sees the tensor as a matrix, with some of its dimensions as rows and the rest as columns.
 
-    Strides are (out, source). The lanes that write run along a row. With TRANSPOSES those that read
-    run down a column, and the tile passes through shared memory.
+    Strides are (out, source, place). A column whose place is `length` or more is padding, and gets
+    zeros. The lanes that write run along a row. With TRANSPOSES those that read run down a column,
+    and the tile passes through shared memory.
     """
     j, turn = indexing.split_program(columns, BLOCK_COLUMNS)
     i = indexing.block(turn, BLOCK_ROWS, rows)
     out_rows, source_rows, _ = indexing.locate(i, row_dims)
-    out_columns, source_columns, _ = indexing.locate(j, column_dims)
+    out_columns, source_columns, places = indexing.locate(j, column_dims)
     offsets = source_rows[:, None] + source_columns[None, :]
-    inside = (i < rows)[:, None] & (j < columns)[None, :]
+    wanted = (i < rows)[:, None] & ((j < columns) & (places < length))[None, :]
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     if TRANSPOSES:
-        tile = access.load(source, offsets.T, inside.T, VECTOR, other=None).T
+        tile = access.load(source, offsets.T, wanted.T, VECTOR).T
     else:
-        tile = access.load(source, offsets, inside, VECTOR, other=None)
+        tile = access.load(source, offsets, wanted, VECTOR)
+    inside = (i < rows)[:, None] & (j < columns)[None, :]
     access.store(out, out_rows[:, None] + out_columns[None, :], tile, inside, VECTOR)
 
 

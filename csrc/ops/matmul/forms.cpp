@@ -58,8 +58,7 @@ View Operand::packed(Packing packing) const {
   const Index length = view_.sizes[inner];
   const Index pitch = length < 4 * vector ? length : runtime::round_up(length, vector);
   View copy = View::fresh({view_.sizes[0], view_.sizes[outer], pitch}, batch_.data.dtype);
-  copy.data.span -= pitch - length;
-  copy.sizes = view_.sizes;
+  std::swap(copy.sizes[inner], copy.sizes[2]);
   std::swap(copy.strides[inner], copy.strides[2]);
   return copy;
 }

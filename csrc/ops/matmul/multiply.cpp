@@ -72,6 +72,15 @@ void offer_kernels(Choice& choice, Candidate start, Form form, const Product& pr
   }
 }
 
+// The product of the operands as `form` leaves them. One copy serves both sides of a Gram matrix.
+Product of_copies(Product product, const Form& form, const Batch& a, const Batch& b) {
+  product.a = a;
+  product.b = product.is_gram ? a.transposed() : b;
+  product.a_is_packed = form.a != Packing::kNone;
+  product.b_is_packed = product.is_gram ? product.a_is_packed : form.b != Packing::kNone;
+  return arranged(product);
+}
+
 // An operand as the kernel would read it, and what it takes to get it there.
 struct Prepared {
   Packing packing;
@@ -104,10 +113,8 @@ void offer_all(Choice& choice, const Product& given, Rival rival) {
     for (const Prepared& right : rights) {
       const Candidate start = Candidate(left.copy).then(right.copy);
       if (choice.is_worth_extending(start)) {
-        Product product = given;
-        product.a = left.batch;
-        product.b = given.is_gram ? left.batch.transposed() : right.batch;  // one copy serves both
-        offer_kernels(choice, start, {left.packing, right.packing}, arranged(product));
+        const Form form{left.packing, right.packing};
+        offer_kernels(choice, start, form, of_copies(given, form, left.batch, right.batch));
       }
     }
   }
@@ -142,16 +149,15 @@ bool choose_and_run(const Target& target, const Product& given, Rival rival) {
     return false;
   }
   const auto& [form, tactic] = *pick;
-  Product product = given;
+  Batch a = given.a, b = given.b;
   at::Tensor a_copy, b_copy;
   if (form.a != Packing::kNone) {
-    a_copy = pack_operand(target, Operand::a(given), form.a, product.a);
-    product.b = given.is_gram ? product.a.transposed() : product.b;
+    a_copy = pack_operand(target, Operand::a(given), form.a, a);
   }
   if (form.b != Packing::kNone) {
-    b_copy = pack_operand(target, Operand::b(given), form.b, product.b);
+    b_copy = pack_operand(target, Operand::b(given), form.b, b);
   }
-  product = arranged(product);
+  const Product product = of_copies(given, form, a, b);
   tactic.run(target, form.as_vectors ? as_vectors(product) : product, tactic);
   return true;
 }

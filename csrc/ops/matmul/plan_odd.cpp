@@ -1,4 +1,6 @@
 // The kernels that move a 16-bit matrix with odd rows by vectors: the result, or else a.
+#include <numeric>
+
 #include "kernels/matmul_odd.h"
 #include "ops/matmul/plans.h"
 #include "ops/matmul/tiling.h"
@@ -23,21 +25,22 @@ bool has_vectors(const Batch& tensor, Index columns) {
 template <class Args>
 Args describe(const Product& product) {
   auto args = arguments_for<Args>(product);
-  args.b_tiles = as_descriptor(product.b, product.batches, product.size_k, product.columns);
+  const Index run = product.b.column_major() ? product.size_k : product.columns;
+  args.b_run = product.b_is_packed ? runtime::round_up(run, kVector) : run;
   return args;
 }
 
-// From a program's number to its batch, its first row, and a multiple of `step`, of which there are
-// `across`. The residue classes of one block of rows run together, since they share DRAM's pages.
+// From a program's number to its batch, its first row, and its place among `across`. The residue
+// classes of one block of rows run together, since they share DRAM's pages.
 template <class Config>
-runtime::Dims order_of(const Config& tile, const Product& product, Index across, Index step) {
-  Index classes = 1;
+runtime::Dims order_of(const Config& tile, const Product& product, Index across) {
+  Index classes = 1, block = tile.block_m - kVector;  // matmul_odd_columns' tiles overlap
   if constexpr (requires { tile.classes; }) {
     classes = tile.classes;
+    block = tile.block_m * classes;
   }
-  const Index block = tile.block_m * classes;
-  return {{{classes, {0, 1, 0}},
-           {across, {0, 0, step}},
+  return {{{across, {0, 0, 1}},
+           {classes, {0, 1, 0}},
            {ceil_div(product.rows, block), {0, block, 0}},
            {product.batches, {1, 0, 0}}}};
 }
@@ -46,19 +49,14 @@ Index programs(const runtime::Dims& order) {
   return order[0].size * order[1].size * order[2].size * order[3].size;
 }
 
-// Each program takes `steps`, with a tile of b in each. `scalars` are the elements moved singly.
+// Each of `count` programs takes `steps`, with a tile of b in each. `totals` has the rest.
 template <class Kernel>
-Work work_of(const Target& target, const Product& product, const runtime::Variant<Kernel>& variant,
-             Index count, Index steps, double odd_bytes, double scalars) {
+Work work_of(const Target& target, const runtime::Variant<Kernel>& variant, Index count,
+             Index steps, Work totals) {
   const auto& tile = variant.config;
-  const double loads = 1.0 * count * steps;
-  const Work totals{
-      .operations = loads * tile.block_m * tile.block_n * tile.block_k * Tiling::kTensorCores,
-      .l2_bytes = odd_bytes + loads * tile.block_k * tile.block_n * kElementBytes,
-      .cut_bytes = odd_bytes,
-      .requests =
-          (scalars + (product.bias.data.address ? loads * tile.block_m * tile.block_n : 0)) /
-          runtime::kWarpSize};
+  const double loaded = 1.0 * count * steps * tile.block_k * tile.block_n;
+  totals.operations = loaded * tile.block_m * Tiling::kTensorCores;
+  totals.l2_bytes += loaded * kElementBytes;
   return runtime::scheduled(target, totals, count, steps, runtime::occupancy(target, variant));
 }
 
@@ -68,19 +66,10 @@ MatmulOddOut::Args describe_odd_out(const Product& product) {
   return args;
 }
 
-// The tiles of a row, at its greatest shift.
-Index tiles_across(const MatmulOddOut::Config& tile, const Product& product) {
-  return ceil_div(product.columns + tile.classes - kVector, tile.block_n);
-}
-
-runtime::Dims order_of(const MatmulOddOut::Config& tile, const Product& product, Index chunk) {
-  return order_of(tile, product, ceil_div(tiles_across(tile, product), chunk), chunk);
-}
-
+// The tactic's `order` is the number of programs that share a row.
 void run_odd_out(const Target& target, const Product& product, const Tactic& tactic) {
   Plan<MatmulOddOut> plan{tactic.variant<MatmulOddOut>(), describe_odd_out(product)};
-  plan.args.chunk = tactic.split.chunk;
-  plan.args.order = order_of(plan.variant->config, product, tactic.split.chunk);
+  plan.args.order = order_of(plan.variant->config, product, tactic.order);
   plan.grid[0] = programs(plan.args.order);
   runtime::launch(target, plan);
 }
@@ -88,22 +77,36 @@ void run_odd_out(const Target& target, const Product& product, const Tactic& tac
 void offer_odd_out(const Offers& offers) {
   const auto& [target, product] = std::tie(offers.target, offers.product);
   const MatmulOddOut::Args args = describe_odd_out(product);
+  const double results = 1.0 * product.results(), bytes = results * kElementBytes;
+  const double a_elements = 1.0 * product.batches * product.rows * product.size_k;
   runtime::for_each_variant<MatmulOddOut>(target, args, [&](const auto& variant) {
     const MatmulOddOut::Config& tile = variant.config;
-    const Index across = tiles_across(tile, product);
-    const Index strips = programs(order_of(tile, product, across));
+    const Index across = ceil_div(product.columns + tile.classes - kVector, tile.block_n);
+    const Index strips = programs(order_of(tile, product, 1));
     if (product.size_k > tile.block_k || strips * across >= runtime::kIndex32Limit) {
       return;
     }
+    const auto offer = [&](Index parts) {
+      const double scalars =
+          (args.a_is_aligned ? 0 : a_elements * parts) + (product.bias.data.address ? results : 0);
+      const Work totals{.l2_bytes = bytes + a_elements * parts * kElementBytes,
+                        .cut_bytes = bytes / parts,
+                        .requests = scalars / runtime::kWarpSize};
+      const Index steps = ceil_div(across, parts);
+      offers.add({run_odd_out, &variant, {steps, 1}, parts},
+                 work_of(target, variant, strips * parts, steps, totals),
+                 parts > 1 ? c10::str(parts, " parts") : "");
+    };
+    // A few parts write DRAM in better order. More are for too few rows to fill the GPU.
+    constexpr Index kFewParts = 3;
+    for (Index parts = 1; parts <= std::min(kFewParts, across); ++parts) {
+      offer(parts);
+    }
     const Index occupancy = runtime::occupancy(target, variant);
     for (const Split parts : runtime::splits_to_offer(target, across, strips, occupancy)) {
-      const double scalars =
-          args.a_is_aligned ? 0
-                            : 1.0 * product.batches * product.rows * product.size_k * parts.count;
-      offers.add({run_odd_out, &variant, {parts.chunk, 1}},
-                 work_of(target, product, variant, strips * parts.count, parts.chunk,
-                         1.0 * product.results() * kElementBytes, scalars),
-                 parts.count > 1 ? c10::str(parts.count, " parts") : "");
+      if (parts.count > kFewParts) {
+        offer(parts.count);
+      }
     }
   });
 }
@@ -116,15 +119,14 @@ typename Kernel::Args describe_odd_a(const Product& product) {
   auto args = describe<typename Kernel::Args>(product);
   args.out_is_aligned = has_vectors(product.out, product.columns);
   if constexpr (std::is_same_v<Kernel, MatmulOddColumns>) {
-    args.b_tiles.data = args.b_tiles.data.advanced(product.b.row_stride);
-    args.b_tiles.sizes[1] -= 2;
+    args.classes = kVector / std::gcd(product.a.column_stride, kVector);
   }
   return args;
 }
 
 template <class Config>
 runtime::Dims order_of(const Config& tile, const Product& product) {
-  return order_of(tile, product, ceil_div(product.columns, tile.block_n), tile.block_n);
+  return order_of(tile, product, ceil_div(product.columns, tile.block_n));
 }
 
 template <class Kernel>
@@ -141,12 +143,19 @@ void offer_odd_a(const Offers& offers, const Product& product, Odd odd) {
   const auto args = describe_odd_a<Kernel>(product);
   runtime::for_each_variant<Kernel>(offers.target, args, [&](const auto& variant) {
     const runtime::Dims order = order_of(variant.config, product);
-    const Index steps = ceil_div(product.size_k, variant.config.block_k);
-    const double elements = 1.0 * product.batches * product.rows * product.size_k * order[1].size;
+    Index classes = 1;  // that a program takes in turn
+    if constexpr (requires { args.classes; }) {
+      classes = args.classes;
+    }
+    const Index steps = classes * ceil_div(product.size_k, classes * variant.config.block_k);
+    const double bytes = 1.0 * product.batches * product.rows * product.size_k * kElementBytes;
+    const double scalars = args.out_is_aligned ? 0 : product.results();
+    const Work totals{.l2_bytes = bytes * order[0].size,
+                      .cut_bytes = bytes,
+                      .requests = scalars / runtime::kWarpSize};
     if (programs(order) < runtime::kIndex32Limit) {
       offers.add({run_odd_a<Kernel>, &variant, {steps, 1}, odd},
-                 work_of(offers.target, product, variant, programs(order), steps,
-                         elements * kElementBytes, args.out_is_aligned ? 0 : product.results()),
+                 work_of(offers.target, variant, programs(order), steps, totals),
                  odd == kB ? "transposed" : "");
     }
   });

@@ -22,9 +22,9 @@ runtime::Dims Product::out_dims() const {
 }
 
 Product Product::transposed() const {
-  return {batches,        columns,           rows,  size_k, out.transposed(), b.transposed(),
-          a.transposed(), bias.transposed(), alpha, beta,   conjugate_b,      conjugate_a,
-          is_gram};
+  return {batches,        columns,           rows,       size_k, out.transposed(), b.transposed(),
+          a.transposed(), bias.transposed(), alpha,      beta,   conjugate_b,      conjugate_a,
+          is_gram,        b_is_packed,       a_is_packed};
 }
 
 Product Product::part(const Sides& first, const Sides& counts) const {

@@ -17,6 +17,8 @@ struct Product {
   bool conjugate_a = false, conjugate_b = false;
   // b is a's transpose, so their product must come out exactly symmetric.
   bool is_gram = false;
+  // It is a packed copy, in which zeros fill any gap between one row or column and the next.
+  bool a_is_packed = false, b_is_packed = false;
 
   using Sides = std::array<Index, 4>;
   Sides sides() const { return {batches, rows, columns, size_k}; }

@@ -157,7 +157,7 @@ def _edges_of_tiles(variant: Variant, large: bool) -> Iterator[Sizes]:
 
 
 def _odd_beside_aligned(variant: Variant, m: int, k: int, n: int, large: bool) -> Iterator[Sizes]:
-    """One matrix has odd rows, and TMA can address the others."""
+    """One matrix has odd rows, and the others are aligned."""
     if variant.kernel == "matmul_odd_rows":
         yield from [Sizes(2, 11, k + 21, n + 8), *[Sizes(2, 8 * m + 3, 7 * k + 1, 24)] * large]
     elif variant.kernel == "matmul_odd_columns":

@@ -5,7 +5,8 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from aot.parameters import Index
+from aot.parameters import Dims, Index
+from gems_kernels.common import products
 from gems_kernels.common.products import Corner
 
 BAND = tl.constexpr(8)  # rows of tiles. Those that run together then share operands in L2.
@@ -39,3 +40,19 @@ def corner(tile: tl.tensor, side: Index, BLOCK: tl.constexpr) -> Corner:
         row = _row_of(within)
         column = first + within - _count(row)
     return Corner(batch, (first + row) * BLOCK, column * BLOCK)
+
+
+@triton.jit
+def corner_if(
+    GRAM: tl.constexpr,
+    tile: tl.tensor,
+    order: Dims,
+    rows: Index,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+) -> Corner:
+    """Any other product takes its tiles in the plan's `order`."""
+    if GRAM:
+        return corner(tile, tl.cdiv(rows, BLOCK_M), BLOCK_M)
+    else:
+        return products.corner(tile, order, BLOCK_M, BLOCK_N)
