@@ -31,7 +31,7 @@ def vectors(variant):
         ("kron", (32, 32, 1, 1), (40, 40, 3, 3), "kron_tiled_bf16_16x256"),
         ("kron", (2, 2), (2048, 2048), "kron_tiled_bf16_4x1024"),
         ("kron", (4, 8, 2, 4), (4, 8, 16, 32), "kron_tiled_bf16_16x256_rank4"),
-        ("kron", (127, 127), (31, 31), "kron_flat_bf16"),
+        ("kron", (511, 511), (7, 7), "kron_flat_bf16"),
         ("kron", (1024, 1024), (2, 2), "kron_flat_bf16"),
         ("kron", (3, 3), (1001, 1001), "kron_odd_bf16_256"),
         ("outer", (4096,), (1024,), "kron_tiled_bf16_16x256"),

@@ -53,6 +53,7 @@ def corner_if(
 ) -> Corner:
     """Any other product takes its tiles in the plan's `order`."""
     if GRAM:
-        return corner(tile, tl.cdiv(rows, BLOCK_M), BLOCK_M)
+        batch, m, n = corner(tile, tl.cdiv(rows, BLOCK_M), BLOCK_M)
     else:
-        return products.corner(tile, order, BLOCK_M, BLOCK_N)
+        batch, m, n = products.corner(tile, order, BLOCK_M, BLOCK_N)
+    return Corner(batch, m, n)
