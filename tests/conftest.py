@@ -120,3 +120,8 @@ def must_launch(launches):
     """Fails a test that never reached a kernel, and so may have tested only ATen."""
     yield
     assert launches
+
+
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()

@@ -35,6 +35,25 @@ assert os.waitstatus_to_exitcode(os.wait()[1]) == 4
     python("-c", script)
 
 
+def test_importing_again():
+    """As a notebook may, or a runner that forgets modules between its jobs."""
+    script = f"""
+import gc, importlib, sys, warnings, torch
+x = torch.ones(2, 3, 3, device={DEVICE!r})
+for _ in range(2):
+    for name in [name for name in sys.modules if name.partition(".")[0] == "gems"]:
+        del sys.modules[name]
+    import gems, gems.dtensor, gems.flops
+    warnings.simplefilter("error")
+    [*map(importlib.reload, (gems, gems.dtensor, gems.flops))]
+    gc.collect()
+    with gems.enable(["kron"]), torch.utils.flop_counter.FlopCounterMode(display=False) as flops:
+        assert gems.enabled() == ("kron",) and torch.vmap(gems.kron)(x, x).sum() == 162
+    assert flops.get_total_flops() == 162
+"""
+    assert not python("-c", script).stderr
+
+
 @pytest.mark.thorough  # CI runs it on the installed wheel
 def test_the_demo_runs_without_triton(no_triton):
     output = python(ROOT / "examples" / "lokr.py", path=no_triton).stdout

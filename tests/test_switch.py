@@ -50,6 +50,41 @@ def test_a_bad_name_changes_nothing(only, error):
     assert gems.enabled() == ("mv",)
 
 
+@pytest.mark.parametrize(
+    "change, read, inside",
+    [
+        (lambda: gems.enable(["kron"]), gems.enabled, ("kron",)),
+        (gems.disable, gems.enabled, ()),
+        (lambda: gems.set_fp32_precision("fast"), gems.get_fp32_precision, "fast"),
+    ],
+)
+def test_a_decorator_holds_only_during_calls(change, read, inside):
+    gems.enable(["mv"])
+    outside = read()
+
+    @change()
+    def nested(depth):
+        """Its own words."""
+        return [read(), *(nested(depth - 1) if depth else []), read()] if depth >= 0 else 1 / 0
+
+    @change()
+    def generator():
+        yield read()
+
+    assert read() == outside and nested.__doc__ == "Its own words."
+    assert nested(1) == [inside] * 4
+    with pytest.raises(ZeroDivisionError):
+        nested(-1)
+    running = generator()
+    assert (next(running), read()) == (inside, outside)
+
+
+def test_a_decorator_needs_its_parentheses():
+    with pytest.raises(TypeError, match=r"@gems.enable\(\)"):
+        gems.enable(lambda: None)
+    assert not gems.enabled()
+
+
 def test_the_first_enable_changes_no_decomposition():
     """In a process of its own, since this one may have been enabled before."""
     script = """

@@ -21,12 +21,7 @@ from support.operators import (
 )
 
 ops = torch.ops.gems
-pytestmark = pytest.mark.usefixtures("must_launch")
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
+pytestmark = pytest.mark.usefixtures("must_launch", "fresh_compiler")
 
 
 @pytest.mark.parametrize(

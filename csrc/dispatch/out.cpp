@@ -5,6 +5,7 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/Resize.h>
+#include <ATen/ops/copy.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/autograd/variable.h>
@@ -87,6 +88,8 @@ void refuse_gradients(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 void advance_version(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                      torch::jit::Stack* stack) {
   const at::Tensor out = written(op, *stack);
+  TORCH_CHECK(out.defined(), op.schema().name(), ": expected a tensor, got None for ",
+              written_name(op));
   // Raised here rather than by the version counter, which would be after the write.
   TORCH_CHECK(!out.is_inference() || c10::InferenceMode::is_enabled(), op.schema().name(), ": ",
               written_name(op),
@@ -110,6 +113,11 @@ void check_on_meta(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arg
                                     tensor.options().device(at::kMeta));
   });
   op.callBoxed(stack);
+}
+
+// Whether `out` is not resized, and has other strides than the contiguous result.
+bool keeps_layout(const at::Tensor& out, const at::Tensor& result) {
+  return out.sym_sizes() == result.sym_sizes() && !out.is_contiguous();
 }
 
 void functionalize(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
@@ -145,6 +153,10 @@ void functionalize(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
         .findSchemaOrThrow(name.c_str(), overload.c_str())
         .callBoxed(unwrapped);
     result = unwrapped.back().toTensor();
+    const at::Tensor old = functional::from_functional_tensor(out);
+    if (keeps_layout(old, result)) {
+      result = at::copy(old, result);
+    }
   }
   functional::replace_(out, result);  // also casts to out's dtype
   functional::commit_update(out);

@@ -4,12 +4,18 @@
 
 #include <cmath>
 
+#include "dispatch/operator.h"
+
 namespace gems::dispatch {
 namespace {
 
 bool computes_in_fp32(at::ScalarType dtype) {
   return !c10::isIntegralType(dtype, /*includeBool=*/true) &&
          c10::toRealValueType(at::toOpMathType(dtype)) == at::kFloat;
+}
+
+at::Tensor multiply(const at::Tensor& tensor, const at::Scalar& factor) {
+  return tensor.mul(factor);
 }
 
 }  // namespace
@@ -42,6 +48,19 @@ bool is_zero(const at::Scalar& value, at::ScalarType dtype) {
   const c10::complex<double> number = value.toComplexDouble();
   const double size = std::abs(number.real()) + std::abs(number.imag());
   return computes_in_fp32(dtype) ? static_cast<float>(size) == 0 : size == 0;
+}
+
+at::Tensor scaled(const at::Tensor& tensor, const at::Scalar& factor) {
+  if (!tensor.defined() || is_one(factor)) {
+    return tensor;
+  }
+  // gems/_tracing.py puts that in a form whose factor a compiler leaves free to change.
+  static const auto traced = find<decltype(multiply)>("gems::_scaled");
+  return factor.isSymFloat() ? traced.call(tensor, factor) : multiply(tensor, factor);
+}
+
+TORCH_LIBRARY_FRAGMENT(gems, library) {
+  library.def("_scaled(Tensor self, Scalar factor) -> Tensor", multiply);
 }
 
 }  // namespace gems::dispatch

@@ -22,8 +22,6 @@ inline bool is_one(const at::Scalar& value) {
 }
 
 // A complex infinity would not survive a multiplication by 1.
-inline at::Tensor scaled(const at::Tensor& tensor, const at::Scalar& factor) {
-  return !tensor.defined() || is_one(factor) ? tensor : tensor.mul(factor);
-}
+at::Tensor scaled(const at::Tensor& tensor, const at::Scalar& factor);
 
 }  // namespace gems::dispatch

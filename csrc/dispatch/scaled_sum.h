@@ -8,6 +8,7 @@
 #pragma once
 
 #include "dispatch/autograd.h"
+#include "dispatch/derived.h"
 #include "dispatch/operator.h"
 
 namespace gems::dispatch {
@@ -105,6 +106,7 @@ struct ScaledSum {
 
     static void check(const Tensor& self, const Tensor& a, Second b, const Scalar& beta,
                       const Scalar& alpha) {
+      check_defined(name, tensors_among(self, a, b));
       const Result result = Op::check_as(name, self, a, b, beta, alpha);
       TORCH_CHECK(self.sym_sizes() == c10::SymIntArrayRef(result.sizes), name,
                   ": self must have the product's shape, ", shape_of(result.sizes), ", but has ",
@@ -139,6 +141,11 @@ struct ScaledSum {
     register_backends(library, InPlace::name, TORCH_FN(InPlace::backend));
     register_write_kernels(library, InPlace::name);
     library.impl(InPlace::name, c10::DispatchKey::Autograd, TORCH_FN(InPlace::autograd));
+    derive_tensor_overload(library, c10::str(Op::name, ".out"));
+    for (const char* overload : {Op::name, InPlace::name}) {
+      derive_tensor_overload(library, overload);
+      derive_traced_forms(library, overload);
+    }
   }
 };
 

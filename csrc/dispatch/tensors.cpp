@@ -23,12 +23,17 @@ std::string shape_of(c10::SymIntArrayRef sizes) {
   return c10::str("(", c10::Join(", ", sizes), ")");
 }
 
+void check_defined(const char* op, c10::ArrayRef<const at::Tensor*> tensors) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    TORCH_CHECK(tensors[i]->defined(), op, ": expected a tensor, got None for tensor argument ",
+                i + 1);
+  }
+}
+
 c10::Device common_device(const char* op, c10::ArrayRef<const at::Tensor*> tensors) {
+  check_defined(op, tensors);
   const c10::Device device = tensors.front()->device();
   for (const at::Tensor* tensor : tensors) {
-    if (!tensor->defined()) {
-      continue;
-    }
     TORCH_CHECK(tensor->device() == device, op, ": expected all tensors on one device, got ",
                 device, " and ", tensor->device());
     TORCH_CHECK(device.is_meta() || tensor->numel() == 0 || tensor->storage().data(), op,

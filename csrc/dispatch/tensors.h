@@ -40,7 +40,10 @@ inline std::optional<at::Tensor> given(const at::Tensor& tensor) {
 // Whether a size is known to be 1. Asking puts no guard on a symbolic size that cannot be.
 inline bool is_single(const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); }
 
-// The device of the first tensor. Throws if another is elsewhere, or if one has had its memory
+// Python's None arrives as an undefined tensor.
+void check_defined(const char* op, c10::ArrayRef<const at::Tensor*> tensors);
+
+// The device of the first tensor. Throws if one is undefined, is elsewhere, or has had its memory
 // freed, as offloading does.
 c10::Device common_device(const char* op, c10::ArrayRef<const at::Tensor*> tensors);
 

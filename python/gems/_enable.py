@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
-from functools import partial
 
-from gems._setting import Restore
+from gems._setting import Change
 
 
 def enabled() -> tuple[str, ...]:
@@ -16,7 +14,7 @@ def enabled() -> tuple[str, ...]:
     return tuple(_C.enabled())
 
 
-def enable(only: Iterable[str] | None = None) -> AbstractContextManager[None]:
+def enable(only: Iterable[str] | None = None) -> Change[list[str]]:
     """Routes `torch.kron`, `outer`, `mv`, `mm`, `addmm`, `bmm`, `baddbmm` and `gather` to gems.
 
     That is for CUDA tensors, on every thread. It includes their method, `out=` and in-place forms,
@@ -24,10 +22,13 @@ def enable(only: Iterable[str] | None = None) -> AbstractContextManager[None]:
     PyTorch's own kernels unless gems' are priced lower. `only` names the operators to route, such
     as `["kron", "bmm"]`, and turns the others off.
 
-    It takes effect at once. In a `with` statement, it restores the state it found at the end.
+    It takes effect at once. In a `with` statement, it restores the state it found at the end. As a
+    decorator, `@gems.enable()` holds only during the function's calls.
     """
     from gems import _C
 
+    if callable(only):
+        raise TypeError("gems.enable: as a decorator it needs parentheses: @gems.enable()")
     names = _C.switches() if only is None else [only] if isinstance(only, str) else list(only)
     for name in names:
         if not isinstance(name, str):
@@ -35,11 +36,9 @@ def enable(only: Iterable[str] | None = None) -> AbstractContextManager[None]:
         if name not in _C.switches():
             known = ", ".join(_C.switches())
             raise ValueError(f"gems.enable: no operator is named {name!r}; there are {known}")
-    restore = Restore(partial(enable, enabled()))
-    _C.enable(names)
-    return restore
+    return Change(_C.enabled, _C.enable, names)
 
 
-def disable() -> AbstractContextManager[None]:
-    """Undoes `enable`. In a `with` statement, it restores the state it found at the end."""
+def disable() -> Change[list[str]]:
+    """Undoes `enable`. Like that, it may head a `with` statement or decorate a function."""
     return enable(only=())

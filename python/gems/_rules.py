@@ -55,6 +55,18 @@ on_dtensors = Deferred()
 flops = Deferred()
 
 
+def library_of(module: str) -> torch.library.Library:
+    """It holds a module's registrations, and replaces those of the module's last import."""
+    libraries = vars(torch.ops.gems).setdefault("_libraries", {})  # which outlives the modules
+    if module in libraries:
+        libraries[module]._destroy()
+    libraries[module] = library = torch.library.Library("gems", "FRAGMENT")
+    return library
+
+
+library = library_of(__name__)  # for the operators' modules
+
+
 def function(wrapper: Function) -> Function:
     """For the public function that calls its namesake in `torch.ops.gems`."""
     # TorchScript cannot compile keyword-only defaults, so it is told which operator this is.

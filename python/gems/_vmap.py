@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from gems._rules import library
+
 
 class Samples(NamedTuple):
     """A tensor with the mapped dimension first. That has size 1 where the samples share it."""
@@ -74,7 +76,7 @@ def rule(op: torch._ops.OpOverload) -> Callable[[Callable[..., Any]], Callable[.
             result = function(info.batch_size, *operands, **kwargs)
             return (args[0], dims[0]) if op._schema.is_mutable else result
 
-        torch.library.register_vmap(op, batched)
+        torch.library.register_vmap(op, batched, lib=library)
         return function
 
     return register

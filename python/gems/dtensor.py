@@ -19,6 +19,8 @@ from gems._dtensors import placement
 
 __all__: list[str] = []
 
+_library = _rules.library_of(__name__)
+
 
 def _register_sharding(op: OpOverloadPacket, rule: Callable[..., _rules.Ways]) -> None:
     """Adds the way that shares nothing, and serves `.out` too."""
@@ -31,7 +33,9 @@ def _register_sharding(op: OpOverloadPacket, rule: Callable[..., _rules.Ways]) -
             for result, *inputs in (map(placement, way) for way in ways)
         ]
 
-    register_sharding([getattr(op, name) for name in op.overloads()])(shardings)
+    # Those with tensors for coefficients call the others.
+    names = [name for name in op.overloads() if not name.startswith("Tensor")]
+    register_sharding([getattr(op, name) for name in names])(shardings)
 
 
 def _register_dispatch(op: OpOverloadPacket, rule: Callable[..., Any]) -> None:
@@ -40,7 +44,7 @@ def _register_dispatch(op: OpOverloadPacket, rule: Callable[..., Any]) -> None:
     ) -> Any:
         return rule(call, *args, **kwargs)
 
-    torch.library.register_torch_dispatch(op.default, DTensor, dispatch)
+    torch.library.register_torch_dispatch(op.default, DTensor, dispatch, lib=_library)
 
 
 for _op, _rule in _rules.sharding.items():

@@ -4,11 +4,12 @@ Matrix products count as PyTorch's do. PyTorch leaves the others out; here a mul
 an addition counts as one. It is a module of its own because the counter is slow to import.
 """
 
-from torch.utils.flop_counter import register_flop_formula
+from torch.utils.flop_counter import flop_registry, register_flop_formula
 
 from gems import _rules
 
 __all__: list[str] = []
 
 for _op, _formula in _rules.flops.items():
+    flop_registry.pop(_op, None)  # from an earlier import
     register_flop_formula(_op)(_formula)

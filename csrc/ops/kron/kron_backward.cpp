@@ -5,6 +5,7 @@
 #include <ATen/OpMathType.h>
 #include <c10/util/accumulate.h>
 
+#include "dispatch/derived.h"
 #include "dispatch/operator.h"
 #include "dispatch/scalars.h"
 #include "ops/kron/gradients.h"
@@ -170,6 +171,7 @@ TORCH_LIBRARY_FRAGMENT(gems, library) {
       {at::Tag::pt2_compliant_tag});
   dispatch::Operator<KronBackward>::register_kernels(library);
   library.impl("_kron_backward", c10::DispatchKey::Autograd, TORCH_FN(KronBackward::autograd));
+  dispatch::derive_traced_forms(library, KronBackward::name);
 }
 
 }  // namespace gems::ops::kron

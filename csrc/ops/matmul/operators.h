@@ -189,6 +189,9 @@ void register_family(torch::Library& library) {
   dispatch::register_autocast<Multiply<Family>, at::kCUDA, at::kCPU>(library);
   dispatch::register_autocast<MultiplyAdd<Family>, at::kCUDA, at::kCPU>(library);
   const std::string product = Family::product, sum = Family::sum;
+  dispatch::derive_tensor_overload(library, sum + ".dtype");
+  dispatch::derive_tensor_overload(library, sum + ".dtype_out");
+  dispatch::derive_traced_forms(library, sum + ".dtype");
   dispatch::take_views(library,
                        {Family::product, (product + ".out").c_str(), Family::sum,
                         (sum + ".out").c_str(), Family::sum_in_place},

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from gems import _rules, _vmap
+from gems import _rules, _tracing, _vmap
 from gems._calls import SCALARS, Call, Calls, Operand, grown, values
+from gems._coefficients import Coefficient, numbers
 from gems._ops.kron import (
     KronCalls,
     draw_factors,
@@ -39,32 +40,37 @@ def addkron(
     a: Tensor,
     b: Tensor,
     *,
-    beta: complex = 1,
-    alpha: complex = 1,
+    beta: Coefficient = 1,
+    alpha: Coefficient = 1,
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * input + alpha * torch.kron(a, b)`, in one pass and with one rounding.
 
     `input` broadcasts to the product's shape. Its values are not read when `beta` is 0.
     """
+    scalars = numbers("addkron", beta, alpha)
     result: Tensor = (
-        ops.addkron.default(input, a, b, beta=beta, alpha=alpha)
+        ops.addkron.default(input, a, b, **scalars)
         if out is None
-        else ops.addkron.out(input, a, b, beta=beta, alpha=alpha, out=out)
+        else ops.addkron.out(input, a, b, **scalars, out=out)
     )
     return result
 
 
 @function
 def addkron_(
-    input: Tensor, a: Tensor, b: Tensor, *, beta: complex = 1, alpha: complex = 1
+    input: Tensor, a: Tensor, b: Tensor, *, beta: Coefficient = 1, alpha: Coefficient = 1
 ) -> Tensor:
     """`addkron` into `input`, which must have the product's shape.
 
     It needs no temporary, but for 8 MiB where `input` is float8.
     """
-    result: Tensor = ops.addkron_.default(input, a, b, beta=beta, alpha=alpha)
+    scalars = numbers("addkron_", beta, alpha)
+    result: Tensor = ops.addkron_.default(input, a, b, **scalars)
     return result
+
+
+_tracing.register(ops.addkron, ops.addkron_)
 
 
 def _promoted(addend: torch.dtype, *others: torch.dtype) -> torch.dtype:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from gems import _rules, _vmap
+from gems import _jagged, _rules, _tracing, _vmap
 from gems._calls import SCALARS, Call, Calls, Operand
+from gems._coefficients import Coefficient, numbers
 from gems._ops import _layers
 from gems._ops.kron_linear import KronLinearCalls, MappedLayer, ShardedLayer, product_flops
 from gems._rules import Shape, function
@@ -30,8 +31,8 @@ def addkron_linear(
     tokens: Tensor,
     factors: Iterable[Tensor],
     *,
-    beta: complex = 1,
-    alpha: complex = 1,
+    beta: Coefficient = 1,
+    alpha: Coefficient = 1,
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * input + alpha * kron_linear(tokens, factors)`.
@@ -40,10 +41,11 @@ def addkron_linear(
     `beta` is 0. Two factors that fuse need no temporary.
     """
     terms = input, tokens, list(factors)
+    scalars = numbers("addkron_linear", beta, alpha)
     result: Tensor = (
-        ops.addkron_linear.default(*terms, beta=beta, alpha=alpha)
+        ops.addkron_linear.default(*terms, **scalars)
         if out is None
-        else ops.addkron_linear.out(*terms, beta=beta, alpha=alpha, out=out)
+        else ops.addkron_linear.out(*terms, **scalars, out=out)
     )
     return result
 
@@ -54,14 +56,28 @@ def addkron_linear_(
     tokens: Tensor,
     factors: Iterable[Tensor],
     *,
-    beta: complex = 1,
-    alpha: complex = 1,
+    beta: Coefficient = 1,
+    alpha: Coefficient = 1,
 ) -> Tensor:
     """`addkron_linear` into `input`, which must have the product's shape and dtype."""
-    result: Tensor = ops.addkron_linear_.default(
-        input, tokens, list(factors), beta=beta, alpha=alpha
-    )
+    scalars = numbers("addkron_linear_", beta, alpha)
+    result: Tensor = ops.addkron_linear_.default(input, tokens, list(factors), **scalars)
     return result
+
+
+_tracing.register(ops.addkron_linear, ops.addkron_linear_)
+
+
+@_jagged.rule(ops.addkron_linear.default)
+def _of_jagged(addend: Any, tokens: Any, factors: Sequence[Tensor], **scalars: complex) -> Tensor:
+    _jagged.check_tokens("gems::addkron_linear", tokens, factors)
+    if addend.dim() > 1 and not (addend.is_nested and addend.shape[:-1] == tokens.shape[:-1]):
+        raise RuntimeError(
+            "gems::addkron_linear: beside jagged tokens, expected a self of their lengths or a "
+            f"vector, got shapes {tuple(addend.shape)} and {tuple(tokens.shape)}"
+        )
+    own = addend.values() if addend.is_nested else addend
+    return _jagged.like(tokens, ops.addkron_linear(own, tokens.values(), factors, **scalars))
 
 
 @_vmap.rule(ops.addkron_linear.default)

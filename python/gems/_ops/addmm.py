@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from gems import _rules, _vmap
+from gems import _rules, _tracing, _vmap
 from gems._calls import SCALARS, Call, Operand, grown
+from gems._coefficients import Coefficient, numbers
 from gems._ops import _product_calls, _products
 from gems._ops.baddbmm import BaddbmmCalls, add_to_samples, sums_of_samples
 from gems._rules import function
@@ -30,8 +31,8 @@ def addmm(
     mat2: Tensor,
     out_dtype: torch.dtype | None = None,
     *,
-    beta: complex = 1,
-    alpha: complex = 1,
+    beta: Coefficient = 1,
+    alpha: Coefficient = 1,
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)` with one rounding, as `torch.addmm`.
@@ -41,21 +42,26 @@ def addmm(
     `input`.
     """
     terms = input, mat1, mat2
+    scalars = numbers("addmm", beta, alpha)
     result: Tensor = (
-        ops.addmm.default(*terms, beta=beta, alpha=alpha)
+        ops.addmm.default(*terms, **scalars)
         if out_dtype is None and out is None
-        else _products.call_overload(ops.addmm, terms, out_dtype, out, beta=beta, alpha=alpha)
+        else _products.call_overload(ops.addmm, terms, out_dtype, out, **scalars)
     )
     return result
 
 
 @function
 def addmm_(
-    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: complex = 1, alpha: complex = 1
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Coefficient = 1, alpha: Coefficient = 1
 ) -> Tensor:
     """`addmm` into `input`, which must have the product's shape, as `Tensor.addmm_`."""
-    result: Tensor = ops.addmm_.default(input, mat1, mat2, beta=beta, alpha=alpha)
+    scalars = numbers("addmm_", beta, alpha)
+    result: Tensor = ops.addmm_.default(input, mat1, mat2, **scalars)
     return result
+
+
+_tracing.register(ops.addmm, ops.addmm_)
 
 
 @_vmap.rule(ops.addmm.default)

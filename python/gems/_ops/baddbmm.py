@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from gems import _rules, _vmap
+from gems import _rules, _tracing, _vmap
 from gems._calls import MOST_SPLITS, SCALARS, Call, Calls, Operand, grown
+from gems._coefficients import Coefficient, numbers
 from gems._ops import _product_calls, _products
 from gems._ops._product_calls import Form, Sizes
 from gems._ops._products import Folding
@@ -32,8 +33,8 @@ def baddbmm(
     batch2: Tensor,
     out_dtype: torch.dtype | None = None,
     *,
-    beta: complex = 1,
-    alpha: complex = 1,
+    beta: Coefficient = 1,
+    alpha: Coefficient = 1,
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)` with one rounding, as `torch.baddbmm`.
@@ -43,21 +44,26 @@ def baddbmm(
     `input`.
     """
     terms = input, batch1, batch2
+    scalars = numbers("baddbmm", beta, alpha)
     result: Tensor = (
-        ops.baddbmm.default(*terms, beta=beta, alpha=alpha)
+        ops.baddbmm.default(*terms, **scalars)
         if out_dtype is None and out is None
-        else _products.call_overload(ops.baddbmm, terms, out_dtype, out, beta=beta, alpha=alpha)
+        else _products.call_overload(ops.baddbmm, terms, out_dtype, out, **scalars)
     )
     return result
 
 
 @function
 def baddbmm_(
-    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: complex = 1, alpha: complex = 1
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Coefficient = 1, alpha: Coefficient = 1
 ) -> Tensor:
     """`baddbmm` into `input`, which must have the product's shape, as `Tensor.baddbmm_`."""
-    result: Tensor = ops.baddbmm_.default(input, batch1, batch2, beta=beta, alpha=alpha)
+    scalars = numbers("baddbmm_", beta, alpha)
+    result: Tensor = ops.baddbmm_.default(input, batch1, batch2, **scalars)
     return result
+
+
+_tracing.register(ops.baddbmm, ops.baddbmm_)
 
 
 @_vmap.rule(ops.baddbmm.default)

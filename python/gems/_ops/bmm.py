@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nested._internal.nested_tensor import nested_from_padded
 
-from gems import _rules, _vmap
+from gems import _jagged, _rules, _vmap
 from gems._calls import Call, Calls, Operand, grown
 from gems._ops import _product_calls, _products
 from gems._ops._product_calls import KERNELS, KERNELS_WITH_NO_BIAS, Form
@@ -39,6 +40,33 @@ def bmm(
         else _products.call_overload(ops.bmm, (input, mat2), out_dtype, out)
     )
     return result
+
+
+@_jagged.rule(ops.bmm.default)
+@_jagged.rule(ops.bmm.dtype)
+def _of_jagged(a: Any, b: Any, *dtype: torch.dtype) -> Any:
+    """The matrices are padded with zeros, as `torch.bmm` does."""
+    ragged = _jagged.ragged_dim(a), _jagged.ragged_dim(b)
+    if ragged != (None, None) and a.dim() == b.dim() == 3 and a.shape[2] == b.shape[1]:
+        if ragged == (1, None):
+            return nested_from_padded(
+                ops.bmm(a.to_padded_tensor(0), b, *dtype),
+                a.offsets(),
+                min_seqlen=a._maybe_min_seqlen,
+                max_seqlen=a._maybe_max_seqlen,
+                sum_S=a.values().shape[0],
+            )
+        if ragged == (None, 2):
+            return _of_jagged(b.transpose(1, 2), a.mT, *dtype).transpose(1, 2)
+        if ragged == (2, 1):
+            return ops.bmm(a.transpose(1, 2).to_padded_tensor(0).mT, b.to_padded_tensor(0), *dtype)
+    shapes = [
+        tuple(x.shape) if x.layout == torch.jagged or not x.is_nested else "nested" for x in (a, b)
+    ]
+    raise NotImplementedError(
+        "gems::bmm: expected two 3-D batches that agree in K, where nested ones have the jagged "
+        f"layout and only one of M, K and N varies, got shapes {shapes[0]} and {shapes[1]}"
+    )
 
 
 @_vmap.rule(ops.bmm.default)

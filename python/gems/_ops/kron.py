@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from gems import _rules, _vmap
+from gems import _rules, _tracing, _vmap
 from gems._calls import MOST_SPLITS, Call, Calls, Operand, grown
 from gems._rules import SUMMANDS, WHOLE, Placing, Shape, Spec, Ways, function
 from gems._vmap import Samples
@@ -47,6 +47,9 @@ def kron_of_samples(count: int, a: Samples, b: Samples) -> tuple[Tensor, int]:
     for d in range(rank - 2, 0, -1):  # a product of sizes is two dimensions that broadcast
         left, right = left.unsqueeze(d + 1), right.unsqueeze(d)
     return ops.bkron(left, right).view(count, *sizes), 0
+
+
+_tracing.register(ops._kron_backward)
 
 
 @_vmap.rule(ops._kron_backward.default)

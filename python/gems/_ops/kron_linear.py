@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.nested._internal.nested_tensor import NestedTensor
 
-from gems import _rules, _vmap
+from gems import _jagged, _rules, _vmap
 from gems._calls import Call, Calls, Operand
 from gems._ops import _layers
 from gems._ops.bkron import BkronCalls
@@ -50,27 +49,10 @@ def kron_linear(
     return result
 
 
+@_jagged.rule(ops.kron_linear.default)
 def _of_jagged(input: Any, factors: Sequence[Tensor], bias: Tensor | None = None) -> Tensor:
-    """A jagged tensor's values are a dense tensor of tokens, through which autograd can follow."""
-    others = factors if bias is None else [*factors, bias]
-    is_jagged = input.layout == torch.jagged and input._ragged_idx < input.dim() - 1
-    if not is_jagged or any(x.is_nested or x.dim() > 2 for x in others):
-        raise NotImplementedError(
-            "gems::kron_linear: only the input may be nested, in the jagged layout, with a last "
-            "dimension of one size and with factors that are matrices"
-        )
-    values = ops.kron_linear(input.values(), factors, bias)
-    result: Tensor = torch.nested.nested_tensor_from_jagged(
-        values, input.offsets(), input.lengths(), input._ragged_idx
-    )
-    return result
-
-
-torch.library.impl("gems::kron_linear", "AutogradNestedTensor", _of_jagged)
-# Inference mode skips that key, and reaches the tensor's subclass.
-torch.library.register_torch_dispatch(
-    ops.kron_linear.default, NestedTensor, lambda cls, op, types, args, kwargs: _of_jagged(*args)
-)
+    _jagged.check_tokens("gems::kron_linear", input, factors if bias is None else [*factors, bias])
+    return _jagged.like(input, ops.kron_linear(input.values(), factors, bias))
 
 
 class MappedLayer:

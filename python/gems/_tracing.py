@@ -1,0 +1,70 @@
+"""What `torch.compile` traces in the place of an operator that has coefficients.
+
+- The compiler makes a float argument that changes into a tensor, for the operators that it knows.
+  For any other it fixes the value, and its cache may forget that. So such a coefficient is passed
+  as a tensor here.
+- It keeps a mutation in place only for an operator that returns nothing.
+
+csrc/dispatch/derived.h defines those forms. They are private, and so stay out of exported programs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload, OpOverloadPacket
+from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+
+from gems._rules import library
+
+ops = torch.ops.gems
+
+
+def _is_late(value: object) -> bool:
+    """Whether its value is known only as the graph runs, and does not follow from shapes."""
+    symbols = value.node.expr.free_symbols if isinstance(value, torch.SymFloat) else ()
+    return any(not symbol.is_integer for symbol in symbols)
+
+
+def _form(prefix: str, op: OpOverload) -> Any:
+    overload = op._overloadname.removesuffix("out").removesuffix("_") or "default"
+    return getattr(getattr(ops, prefix + op._opname), overload)
+
+
+def _functionalize(
+    mode: FunctionalTensorMode,
+    op: OpOverload,
+    types: Sequence[type],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    late = {name: value for name, value in kwargs.items() if _is_late(value)}
+    in_place = op._opname.endswith("_")
+    is_desugared = all(each is FunctionalTensor for each in types)
+    if mode.export or torch.compiler.is_exporting() or not (is_desugared and (late or in_place)):
+        return mode.__torch_dispatch__(op, types, args, kwargs)
+    fixed = {**kwargs, **dict.fromkeys(late, 1.0)}
+    out = fixed.pop("out", None)
+    with mode:
+        one = torch.ones((), dtype=torch.float64, device="cpu") if late else None
+        tensors = {f"late_{name}": one * value for name, value in late.items()}
+        result = _form("_late_" if late else "_void_", op)(*args, **fixed, **tensors)
+        if out is not None:  # the operator checks and resizes it
+            return op(*args, **fixed, out=out).copy_(result)
+    return args[0] if in_place else result
+
+
+# From C++ this would be mul.Scalar, which the compiler does not know in that way.
+ops._scaled.default.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd] = torch.mul
+
+
+def register(*operators: OpOverloadPacket) -> None:
+    for operator in operators:
+        for name in operator.overloads():
+            if not name.startswith("Tensor"):
+                op = getattr(operator, name)
+                torch.library.register_torch_dispatch(
+                    op, FunctionalTensorMode, _functionalize, lib=library
+                )
