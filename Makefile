@@ -14,7 +14,7 @@ CXX_SOURCES := $(shell find benchmarks csrc examples tests -name '*.cpp' -o -nam
 
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
-.PHONY: demo test test-ampere sanitize mutants tutorial build wheel bench figures scaling lokr fp32-step cold-start call-cost cliffs sweep profiles lint format clean
+.PHONY: demo test test-ampere sanitize mutants tutorial build wheel bench figures scaling lokr compiled fp32-step cold-start call-cost cliffs sweep profiles lint format clean
 
 demo: build
 	$(RUN) examples/lokr.py
@@ -65,6 +65,9 @@ scaling: build
 
 lokr: build
 	$(RUN) -m benchmarks.lokr --json build/lokr.json $(ARGS)
+
+compiled: build
+	$(RUN) -m benchmarks.compiled $(ARGS)
 
 fp32-step: build
 	$(RUN) -m benchmarks.fp32_step $(ARGS)

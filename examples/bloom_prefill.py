@@ -7,6 +7,9 @@ initialised, with the sizes of BLOOM-1b7.
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 import transformers
@@ -20,7 +23,9 @@ SMALL = {"hidden_size": 32, "n_head": 2, "n_layer": 1, "vocab_size": 64}
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="a toy model in fp32")
-    small = parser.parse_args(arguments).small or not comparison.ON_GPU
+    parser.add_argument("--compile", action="store_true", help="time it under torch.compile")
+    options = parser.parse_args(arguments)
+    small = options.small or not comparison.ON_GPU
     prompts, tokens = (2, 16) if small else (4, 2048)
     dtype = torch.float32 if small else torch.bfloat16
 
@@ -32,8 +37,8 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"BLOOM of width {config.hidden_size}, {prompts} prompts of {tokens} tokens, {dtype}")
 
     @torch.inference_mode()
-    def prefill() -> torch.Tensor:
-        logits: torch.Tensor = model(input_ids=text, logits_to_keep=1).logits
+    def prefill(forward: Callable[..., Any] = model) -> torch.Tensor:
+        logits: torch.Tensor = forward(input_ids=text, logits_to_keep=1).logits
         return logits
 
     def results() -> dict[str, torch.Tensor]:
@@ -43,7 +48,8 @@ def main(arguments: list[str] | None = None) -> None:
         flat = torch.cat([x.flatten() for x in gradients])
         return {"logits": prefill(), "loss": loss.detach(), "first layer's gradients": flat}
 
-    comparison.report(prefill, repeats=1 if small else 10)
+    timed = partial(prefill, torch.compile(model) if options.compile else model)
+    comparison.report(timed, repeats=1 if small else 10)
     comparison.check(results, model, dtype)
 
 

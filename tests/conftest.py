@@ -125,3 +125,9 @@ def must_launch(launches):
 @pytest.fixture
 def fresh_compiler():
     torch.compiler.reset()
+
+
+@pytest.fixture
+def always_pays(monkeypatch):
+    """The compiler's backend takes kron_linear at any size."""
+    monkeypatch.setattr("gems._compile.kronecker.kron_linear_pays", lambda *arguments: True)

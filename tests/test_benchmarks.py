@@ -3,7 +3,8 @@ import json
 import pytest
 import torch
 
-from benchmarks import bench, cliffs, families, figures, report, scaling, sweep, workloads
+import gems
+from benchmarks import bench, cliffs, compiled, families, figures, report, scaling, sweep, workloads
 from gems import _C
 from gems._tuning.records import Sweep
 from support.processes import python
@@ -120,6 +121,14 @@ def test_the_summary_of_cliffs_counts_each_way_apart():
         "direct  2.00 times      8 us  a",
         "direct: 2 calls, mean speed-up 0.63; 2 over 1.15, 1 over 1.5, 0 over 2",
     ]
+
+
+def test_each_compiled_graph_is_the_same_on_gems_and_on_pytorch():
+    assert len(compiled.GRAPHS) >= 12
+    for graph in compiled.GRAPHS:
+        inputs = graph.inputs("meta")
+        ours, plain = (graph.function(each, *inputs) for each in (gems, compiled.PLAIN))
+        assert (ours.shape, ours.dtype) == (plain.shape, plain.dtype), graph.name
 
 
 @pytest.mark.gpu

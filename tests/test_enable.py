@@ -1,5 +1,7 @@
 """gems.enable(): what it routes, and what it leaves alone."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
@@ -96,6 +98,26 @@ def test_what_is_built_on_them_is_routed(launches):
             assert_close(call(), want)
         assert launches
         launches.clear()
+
+
+@pytest.mark.gpu
+def test_an_embedding_lookup_is_routed():
+    """On CUDA, PyTorch makes a gather of it."""
+    lookup = partial(torch.nn.functional.embedding, t.indices(500, 4, 256), t.normal(500, 64))
+    want = lookup()
+    with gems.enable():
+        assert _C.rehearse(lookup) and torch.equal(lookup(), want)
+
+
+@pytest.mark.gpu
+def test_a_compiled_graphs_matrix_products_are_routed(launches, fresh_compiler):
+    compiled = torch.compile(lambda x, w: (x @ w).relu())
+    operands = t.normal(2048, 2048), t.normal(2048, 2048)
+    want = compiled(*operands)
+    with gems.enable(), torch.compiler.set_stance("fail_on_recompile"):
+        assert not launches
+        torch.testing.assert_close(compiled(*operands), want, rtol=1e-4, atol=1e-3)
+    assert launches
 
 
 @each_routed
