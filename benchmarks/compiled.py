@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
@@ -138,16 +139,20 @@ def report_graphs() -> Iterator[str]:
 
 
 def report_lokr(kind: str, factor: int, tokens: int) -> Iterator[str]:
-    """The backends cannot take turns: together they would pass Dynamo's limit on recompiling."""
+    """The backends cannot take turns: together they would pass Dynamo's limit on recompiling.
+
+    In training mode peft draws a number for its module dropout, even at a rate of 0, which breaks
+    the graph at each layer. In evaluation mode the same step is one graph.
+    """
     from benchmarks import lokr  # it needs peft and transformers
 
     stock = lokr.with_peft(lokr.base_model(kind, lokr.WIDTHS[kind]), "bf16", factor)
     yield f"peft's LoKr, {kind}, factor {factor}, {tokens} tokens: ms a step, and peak MiB"
-    for backend in ("eager", "inductor", "gems"):
+    for mode, backend in itertools.product(("train", "eval"), ("inductor", "gems")):
         torch.compiler.reset()
-        model: Any = torch.compile(stock.model, backend=backend, disable=backend == "eager")
+        model: Any = torch.compile(stock.model.train(mode == "train"), backend=backend)
         (result,) = lokr.compare(kind, {backend: stock._replace(model=model)}, tokens, rounds=7)
-        yield f"  {backend:10}{result.milliseconds:8.1f}{result.mebibytes:8.0f}"
+        yield f"  {mode:7}{backend:10}{result.milliseconds:8.1f}{result.mebibytes:8.0f}"
 
 
 def main() -> None:

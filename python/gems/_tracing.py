@@ -28,6 +28,17 @@ def _is_late(value: object) -> bool:
     return any(not symbol.is_integer for symbol in symbols)
 
 
+def _as_tensor(value: torch.SymFloat, operands_device: torch.device) -> torch.Tensor:
+    """On the CPU, where reading it waits for nothing, unless there are CUDA graphs.
+
+    For those Inductor moves such tensors to the GPU, and its backward pass may then crash on them.
+    """
+    from torch._inductor import config  # slow to import, and loaded by now
+
+    device = operands_device if config.triton.cudagraphs else "cpu"
+    return torch.mul(torch.ones((), dtype=torch.float64, device=device), value)
+
+
 def _form(prefix: str, op: OpOverload) -> Any:
     overload = op._overloadname.removesuffix("out").removesuffix("_") or "default"
     return getattr(getattr(ops, prefix + op._opname), overload)
@@ -48,8 +59,9 @@ def _functionalize(
     fixed = {**kwargs, **dict.fromkeys(late, 1.0)}
     out = fixed.pop("out", None)
     with mode:
-        one = torch.ones((), dtype=torch.float64, device="cpu") if late else None
-        tensors = {f"late_{name}": one * value for name, value in late.items()}
+        tensors = {
+            f"late_{name}": _as_tensor(value, args[0].device) for name, value in late.items()
+        }
         result = _form("_late_" if late else "_void_", op)(*args, **fixed, **tensors)
         if out is not None:  # the operator checks and resizes it
             return op(*args, **fixed, out=out).copy_(result)

@@ -106,8 +106,7 @@ def _saved(node: Node) -> float:
         while _is_view(source):
             source = source.all_input_nodes[0]
         has_no_other_use = all(x.target in COMPOSITIONS or _fuses(x) for x in _readers(source))
-        is_beside = source.meta["val"].device == node.meta["val"].device
-        if _is_elementwise(source) and has_no_other_use and is_beside:
+        if _is_elementwise(source) and has_no_other_use and source not in node.kwargs.values():
             saved += LAUNCH + 2 * _bytes(source)
     return saved
 
