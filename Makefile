@@ -10,6 +10,8 @@ endif
 
 WITH_GEMS := PYTHONPATH=python$${PYTHONPATH:+:$$PYTHONPATH}
 RUN := $(WITH_GEMS) $(PYTHON)
+# By which torch.compile finds gems' backend in the source folder too.
+ENTRY_POINTS := python/gems.egg-info/entry_points.txt
 CXX_SOURCES := $(shell find benchmarks csrc examples tests -name '*.cpp' -o -name '*.h')
 
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
@@ -47,8 +49,11 @@ mutants: $(SETUP)
 tutorial: $(SETUP)
 	$(PYTHON) tests/tutorial.py
 
-build: $(SETUP)
+build: $(SETUP) $(ENTRY_POINTS)
 	$(PYTHON) setup.py --quiet build_ext --inplace
+
+$(ENTRY_POINTS): pyproject.toml | $(SETUP)
+	$(PYTHON) setup.py --quiet egg_info
 
 wheel: export GEMS_ARCHS ?= 8.0;9.0;10.0;12.0
 wheel: $(SETUP)

@@ -51,8 +51,6 @@ class CMakeBuild(build_ext):
             if subprocess.run(command, check=False).returncode:
                 sys.exit("gems: the build failed; the cause is above")
         list_functions.write(package)
-        if self.inplace:  # so that torch.compile finds its backend in the source folder too
-            self.run_command("egg_info")
 
 
 def release() -> str:

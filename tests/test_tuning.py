@@ -95,10 +95,10 @@ def test_the_fitter_prices_as_the_library_does():
 
 @on_a_whole_gpu
 def test_a_fit_learns_another_gpu(monkeypatch):
-    """One on which TMA is slow, and so is PyTorch's gather."""
+    """One on which 16-bit products are slow, and so are mv and PyTorch's gather."""
     monkeypatch.setattr(fit, "ITERATIONS", 120)
     start, source, records = _C.profile(DEVICE_INDEX), random.Random(0), []
-    slow = ("gems_matmul_tma", "gems_matmul_bf16", "gems_mv", "aten_gather")
+    slow = ("gems_matmul_tma", "gems_matmul_bf16", "gems_matmul_f16", "gems_mv", "aten_gather")
     with altered_profile(
         lambda x, rates: [4 * rate for rate in rates] if x.startswith(slow) else rates
     ):
