@@ -27,6 +27,7 @@ ops = torch.ops.gems
 RESHAPES = {"reshape", "reshape_as", "view", "view_as", "flatten", "unflatten", "squeeze"}
 RESHAPES |= {"unsqueeze", "contiguous", "clone"}
 CASTS = {"to", "type", "type_as", "half", "bfloat16", "float", "double"}
+TRANSPOSES = {"t", "T", "numpy_T", "mT", "transpose", "permute"}
 READ_NO_ELEMENT = {"size", "shape", "dim", "numel", "stride"}
 # After one of these, a node's example is no longer what the node gave.
 CHANGE_A_SHAPE = {"t_", "transpose_", "squeeze_", "unsqueeze_", "resize_", "as_strided_", "set_"}
@@ -58,7 +59,7 @@ class Rewriter:
         self._call, self._cast = self._writer.call, self._writer.cast
         self._rules: dict[str, Callable[..., Product | Node | None]] = {
             **dict.fromkeys(RESHAPES | CASTS, self._unchanged),
-            **dict.fromkeys(("t", "T", "mT", "transpose", "permute"), self._transposed),
+            **dict.fromkeys(TRANSPOSES, self._transposed),
             **dict.fromkeys(("matmul", "mm", "mv"), self._matmul),
             "kron": self._kron,
             "mul": self._mul,
