@@ -13,8 +13,7 @@ void derive_tensor_overload(torch::Library& library, const std::string& overload
 
 // Defines what gems/_tracing.py puts in a compiler's graph in the overload's place:
 //
-// - `_late_<name>` also takes a tensor `late_x` for each Scalar `x`, and reads it as the graph
-// runs.
+// - `_late_<name>` also takes a tensor `late_x` for each Scalar `x`, which it reads as it runs.
 // - `_void_<name>`, of an in-place operator, returns nothing, so Inductor can keep it in place.
 //   Nor does such an operator's late form.
 void derive_traced_forms(torch::Library& library, const std::string& overload);

@@ -53,10 +53,7 @@ Operand::Packings Operand::packings() const {
 
 View Operand::packed(Packing packing) const {
   const size_t inner = packing == Packing::kByRows ? 2 : 1, outer = 3 - inner;
-  const Index vector = kVectorBytes / c10::elementSize(batch_.data.dtype);
-  // Padding would multiply the size of a short row.
-  const Index length = view_.sizes[inner];
-  const Index pitch = length < 4 * vector ? length : runtime::round_up(length, vector);
+  const Index pitch = packed_pitch(view_.sizes[inner], c10::elementSize(batch_.data.dtype));
   View copy = View::fresh({view_.sizes[0], view_.sizes[outer], pitch}, batch_.data.dtype);
   std::swap(copy.sizes[inner], copy.sizes[2]);
   std::swap(copy.strides[inner], copy.strides[2]);

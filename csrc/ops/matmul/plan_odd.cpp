@@ -26,7 +26,7 @@ template <class Args>
 Args describe(const Product& product) {
   auto args = arguments_for<Args>(product);
   const Index run = product.b.column_major() ? product.size_k : product.columns;
-  args.b_run = product.b_is_packed ? runtime::round_up(run, kVector) : run;
+  args.b_run = product.b_is_packed ? packed_pitch(run, kElementBytes) : run;
   return args;
 }
 

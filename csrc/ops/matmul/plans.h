@@ -24,7 +24,7 @@ struct Tactic {
   void (*run)(const Target& target, const Product& product, const Tactic& tactic);
   const runtime::Program* program;
   Split split{};
-  Index order = 0;      // which of the family's orders of the results, or of the tiles
+  Index order = 0;      // of the results or of the tiles; each family says what it means
   Index additions = 1;  // to one running sum, in each step
 
   template <class Kernel>

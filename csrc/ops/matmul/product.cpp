@@ -16,6 +16,11 @@ Batch as_batch(runtime::Pointer data, c10::IntArrayRef sizes, c10::IntArrayRef s
 
 }  // namespace
 
+Index packed_pitch(Index length, Index element_bytes) {
+  const Index vector = runtime::kVectorBytes / element_bytes;
+  return length < 4 * vector ? length : runtime::round_up(length, vector);
+}
+
 runtime::Dims Product::out_dims() const {
   return {result_dim(columns, out.column_stride), result_dim(rows, out.row_stride),
           result_dim(batches, out.batch_stride)};

@@ -51,6 +51,9 @@ class Traffic {
   double reused_bytes_ = 0;  // that L2 must keep for each sector to be read once
 };
 
+// From one row or column of a packed copy to the next. Padding would multiply a short one's size.
+Index packed_pitch(Index length, Index element_bytes);
+
 // The tensor, broadcast to three dimensions. Null for an undefined one.
 Batch as_batch(const at::Tensor& tensor);
 Batch as_batch(const View& view);
