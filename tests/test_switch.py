@@ -1,5 +1,8 @@
 """The switch behind gems.enable(): its state, its threads, and the kernels that it replaces."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
 import pytest
 import torch
 
@@ -77,6 +80,32 @@ def test_a_decorator_holds_only_during_calls(change, read, inside):
         nested(-1)
     running = generator()
     assert (next(running), read()) == (inside, outside)
+
+
+def test_calls_that_overlap_restore_what_the_first_found():
+    @gems.set_fp32_precision("fast")
+    def wait(inside, may_end):
+        inside.set()
+        may_end.wait()
+
+    calls = [(Event(), Event()) for _ in range(2)]
+    seen = []
+    with ThreadPoolExecutor(2) as pool:
+        futures = [(pool.submit(wait, *call), call[0].wait())[0] for call in calls]
+        for future, (_, may_end) in zip(futures, calls, strict=True):
+            may_end.set()
+            future.result()
+            seen.append(gems.get_fp32_precision())
+    assert seen == ["fast", "exact"]
+
+
+def test_an_async_function_cannot_be_decorated():
+    async def serve():
+        pass
+
+    with pytest.raises(TypeError, match="cannot decorate an async function"):
+        gems.enable()(serve)
+    assert not gems.enabled()
 
 
 def test_a_decorator_needs_its_parentheses():
