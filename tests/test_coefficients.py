@@ -52,6 +52,14 @@ def test_what_stands_for_a_number(name, kind, must_launch):
     assert_equal(ours(name, tensors, beta=beta, alpha=alpha), want)
 
 
+def test_fx_traces_a_coefficient():
+    def merge(w, a, b):
+        return gems.addkron(w, a, b, alpha=a.shape[0] ** -0.5)
+
+    tensors = inputs("addkron")
+    assert_equal(torch.fx.symbolic_trace(merge)(*tensors), merge(*tensors))
+
+
 @each_sum
 def test_the_operators_take_tensors(name):
     op, tensors = getattr(torch.ops.gems, name), leaves(name)

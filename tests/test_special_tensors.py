@@ -63,6 +63,11 @@ def by_terms(bmm, rows, others):
     return bmm(jagged(rows).transpose(1, 2), jagged(others))
 
 
+def by_terms_with_a_longest(bmm, rows, others):
+    others = torch.nested.nested_tensor_from_jagged(others, OFFSETS, max_seqlen=7)
+    return bmm(jagged(rows).transpose(1, 2), others)
+
+
 def each_rows(rows, matrices):
     return torch.cat([x @ y for x, y in zip(rows.tensor_split([2, 9, 9]), matrices, strict=True)])
 
@@ -82,6 +87,7 @@ def with_gradients(result, tensors):
         (by_rows, each_rows, (4, 6, 5)),
         (by_columns, each_rows, (4, 6, 5)),
         (by_terms, each_terms, (12, 5)),
+        (by_terms_with_a_longest, each_terms, (12, 5)),
     ],
 )
 def test_jagged_bmm(ours, theirs, shape, must_launch):

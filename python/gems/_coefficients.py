@@ -24,7 +24,8 @@ def _number(op: str, name: str, value: Any) -> Any:
                 f"gems::{op}: {name} requires grad or has a tangent, but coefficients are not "
                 "differentiated. Detach it, or multiply an operand by it"
             )
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+    rank = getattr(value, "ndim", None)  # that of torch.fx's proxy is no number
+    return value.item() if isinstance(rank, int) and rank == 0 else value
 
 
 def numbers(op: str, beta: Coefficient, alpha: Coefficient) -> dict[str, Any]:

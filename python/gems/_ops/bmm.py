@@ -59,7 +59,9 @@ def _of_jagged(a: Any, b: Any, *dtype: torch.dtype) -> Any:
         if ragged == (None, 2):
             return _of_jagged(b.transpose(1, 2), a.mT, *dtype).transpose(1, 2)
         if ragged == (2, 1):
-            return ops.bmm(a.transpose(1, 2).to_padded_tensor(0).mT, b.to_padded_tensor(0), *dtype)
+            a, b = a.transpose(1, 2).to_padded_tensor(0), b.to_padded_tensor(0)
+            terms = torch.sym_min(a.shape[1], b.shape[1])  # one may not know its longest
+            return ops.bmm(a.narrow(1, 0, terms).mT, b.narrow(1, 0, terms), *dtype)
     shapes = [
         tuple(x.shape) if x.layout == torch.jagged or not x.is_nested else "nested" for x in (a, b)
     ]
