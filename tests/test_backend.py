@@ -98,6 +98,30 @@ def test_what_gains_nothing_by_fusion_keeps_its_kernel():
     assert calls_in(code) == ["kron", "kron", "mv", "outer"]
 
 
+def test_a_rewritten_sum_with_no_neighbour_keeps_its_kernel():
+    compiled = torch.compile(lambda w, a: w + torch.kron(a, a), backend="gems")
+    _, (code,) = run_and_get_code(compiled, t.normal(64, 64), t.normal(8, 8))
+    assert calls_in(code) == ["addkron"]
+
+
+def test_a_fused_sum_rounds_once():
+    compiled = torch.compile(lambda w, a: gems.addkron(w, a, a).abs(), backend="gems")
+    w, a = t.normal(16, 16, dtype=t.f64), t.normal(4, 4)
+    got, (code,) = run_and_get_code(compiled, w, a)
+    assert not calls_in(code)
+    assert_close(got, (w + torch.kron(a.double(), a.double())).abs())
+
+
+def test_a_fused_gather_wraps_no_index():
+    """On the CPU, since a failed assertion ends a GPU's context."""
+    compiled = torch.compile(lambda x, index: gems.gather(x, 0, index).exp(), backend="gems")
+    x = torch.zeros(5)
+    _, (code,) = run_and_get_code(compiled, x, torch.tensor([0, 4]))
+    assert not calls_in(code)
+    with pytest.raises(RuntimeError, match="index out of bounds"):
+        compiled(x, torch.tensor([0, -1]))
+
+
 def small(a, b):
     return gems.kron(a, b).sin()
 

@@ -114,6 +114,13 @@ def added_without_grad(x, w, a, b):
     return x @ w
 
 
+def filters_added_without_grad(x, w, a, b):
+    w = w.view(12, 3, 2, 2).clone()
+    with torch.no_grad():
+        w += filters(a, b)
+    return x @ w.flatten(1)
+
+
 SUMS = {
     "add": ("addkron", lambda x, w, a, b: F.linear(x, w + kron(a, b) * 0.5)),
     "add first": ("addkron", lambda x, w, a, b: torch.add(kron(a, b), w, alpha=3)),
@@ -123,6 +130,7 @@ SUMS = {
     "add_": ("addkron_", lambda x, w, a, b: w.T.add_(kron(a, b), alpha=2)),
     "isub": ("addkron_", lambda x, w, a, b: operator.isub(w.view(12, 3, 2, 2), filters(a, b))),
     "without grad": ("addkron_", added_without_grad),
+    "filters without grad": ("addkron_", filters_added_without_grad),
     "addmm": ("addkron_linear", lambda x, w, a, b: torch.addmm(x, x, kron(a, b))),
 }
 
@@ -232,6 +240,17 @@ def test_casts(function, always_pays):
     )
     torch.testing.assert_close(got, want, rtol=0, atol=0)
     assert len(found) == 1
+
+
+def test_a_sum_with_a_widened_product_is_wide():
+    compiled, found = rewritten(lambda w, a: w + kron(a, a).float())
+    w, a = (torch.full((n, n), x, dtype=t.bf16, device=DEVICE) for n, x in [(4, 1), (2, 2**-5)])
+    assert compiled(w, a).unique().tolist() == [1 + 2**-10] and found == ["addkron"]
+
+
+def test_nothing_pays_on_a_device_with_no_kernels():
+    x = torch.empty(64, 64, device="meta")
+    assert not prices.kron_linear_pays(x.view(1, -1), [x, x], t.bf16)
 
 
 @on_a_whole_gpu

@@ -5,6 +5,7 @@ Times are counted as the bytes that DRAM moves in as long.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -28,9 +29,7 @@ aten, ops = torch.ops.aten, torch.ops.gems
 # From the benchmark's rows on an H200, as docs/compile.md explains.
 LAUNCH = 7e6
 SLOWER_IN_16_BITS, SLOWER_OTHERWISE, SLOWER_AT_MV = 0.2, 0.05, 0.25  # Inductor's kernel than gems'
-DIVISION = (
-    3  # of an element's index, which Inductor needs for each where rows are not whole vectors
-)
+DIVISION = 3  # of an element's index, as Inductor needs where rows are not whole vectors
 VECTOR = 8
 
 REDUCTIONS = {aten.sum, aten.mean, aten.amax, aten.amin, aten.max, aten.min, aten.prod}
@@ -45,15 +44,22 @@ def _kron(a: Tensor, b: Tensor) -> Tensor:
     return (left * right).reshape([m * n for m, n in zip(lefts, rights, strict=True)])
 
 
-def _wide(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+def _wide(*tensors: Tensor) -> list[Tensor]:
+    dtype = functools.reduce(torch.promote_types, (x.dtype for x in tensors), torch.float32)
+    return [x.to(dtype) for x in tensors]
 
 
 def _addkron(
     addend: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1, late_alpha: Any = None
 ) -> Tensor:
-    product: Tensor = _kron(_wide(a), _wide(b)) * (alpha if late_alpha is None else late_alpha)
-    return product + _wide(addend).mul(beta) if beta else product
+    addend, a, b = _wide(addend, a, b)
+    product: Tensor = _kron(a, b) * (alpha if late_alpha is None else late_alpha)
+    return product + addend.mul(beta) if beta else product
+
+
+def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    """Inductor would wrap a negative index. One past the end fails its check."""
+    return torch.gather(x, dim, index.long().masked_fill(index < 0, x.shape[dim]))
 
 
 COMPOSITIONS: dict[OpOverload, Callable[..., Tensor]] = {
@@ -61,8 +67,8 @@ COMPOSITIONS: dict[OpOverload, Callable[..., Tensor]] = {
     ops.outer.default: lambda a, b: _kron(a[:, None], b),
     ops.addkron.default: _addkron,
     ops._late_addkron.default: _addkron,
-    ops.mv.default: lambda matrix, vector: (_wide(matrix) * _wide(vector)).sum(1),
-    ops.gather.default: lambda x, dim, index, sparse_grad=False: torch.gather(x, dim, index),
+    ops.mv.default: lambda matrix, vector: torch.mul(*_wide(matrix, vector)).sum(1),
+    ops.gather.default: _gather,
 }
 
 
@@ -75,7 +81,11 @@ def _bytes(node: Node) -> int:
 
 
 def _is_view(node: Node) -> bool:
+    """So is a copy that keeps its layout, which Inductor will drop."""
     target = node.target
+    if target is aten.clone.default:
+        own, source = ([*map(hint, x.meta["val"].stride())] for x in (node, *node.all_input_nodes))
+        return own == source
     return isinstance(target, OpOverload) and (
         target.is_view or target is aten._unsafe_view.default
     )

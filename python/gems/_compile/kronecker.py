@@ -203,7 +203,7 @@ class Rewriter:
         log(call, "kron_linear")
         return self._call(ops.kron_linear.default, *terms, bias and operand(bias))
 
-    def _add(self, x: Any, y: Any, *, alpha: Any = 1, sign: int = 1) -> Node | None:
+    def _add(self, x: Node, y: Node, *, alpha: Any = 1, sign: int = 1) -> Node | None:
         if not (is_real(x) and is_real(y) and isinstance(alpha, (int, float))):
             return None
         in_place, result = self._name.endswith("_"), value(self._node)
@@ -221,11 +221,17 @@ class Rewriter:
             return None
         *firsts, last = product.factors
         first = functools.reduce(functools.partial(self._call, ops.kron.default), firsts)
+        dtypes = [value(z).dtype for z in (x, first, last)]
+        if result.dtype not in dtypes:  # the product was cast, and the sum must not round sooner
+            first = self._cast(first, torch.promote_types(dtypes[1], result.dtype))
         scalars = {"beta": beta, "alpha": alpha * product.scale}
         op = ops.addkron_ if in_place else ops.addkron
         log(describe(self._name, value(x), str(product)), op.__name__)
         own = x if is_matrix else self._call("reshape", x, (-1, self._width(product)))
         total = self._call(op.default, own, first, last, **scalars)
+        if in_place:  # a view of x would not do, for one that is made under no_grad has no gradient
+            self._writer.keep(total)
+            return x
         total = self._cast(total, result.dtype)
         return total if is_matrix else self._call("view_as", total, x)
 

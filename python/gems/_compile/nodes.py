@@ -77,10 +77,13 @@ class Writer:
     def cast(self, node: Node, dtype: torch.dtype) -> Node:
         return node if value(node).dtype == dtype else self.call("to", node, dtype)
 
+    def keep(self, node: Node) -> None:
+        self._added = [each for each in self._added if each is not node]
+
     def replace(self, result: Node) -> None:
         self.place.replace_all_uses_with(result)
         self._graph.erase_node(self.place)
-        self._added.remove(result)
+        self.keep(result)
 
     def finish(self) -> None:
         for node in reversed(self._added):

@@ -27,15 +27,20 @@ def kron_linear_pays(tokens: Tensor, factors: Sequence[Tensor], dtype: torch.dty
     Other counts of tokens are safe too, since kron_linear builds the weight where that is faster.
     """
     shapes = [[*map(hint, x.shape)] for x in (tokens, *factors)]
-    with (
-        unset_fake_temporarily(),
-        torch.autocast(tokens.device.type, enabled=False),
-        torch.inference_mode(),
-    ):
+    with unset_fake_temporarily(), torch.inference_mode():
+        if not _is_served(tokens.device):
+            return False
         try:
-            return _pays(*(torch.empty(x, dtype=dtype, device=tokens.device) for x in shapes))
+            with torch.autocast(tokens.device.type, enabled=False):
+                return _pays(*(torch.empty(x, dtype=dtype, device=tokens.device) for x in shapes))
         except torch.OutOfMemoryError:  # the built weight would not fit either
             return True
+
+
+def _is_served(device: torch.device) -> bool:
+    """Elsewhere a call that is priced runs, so this one is tiny."""
+    x = torch.empty(2, dtype=torch.float32, device=device)
+    return bool(_C.list_candidates(lambda: torch.ops.gems.outer(x, x)))
 
 
 def _pays(tokens: Tensor, *factors: Tensor) -> bool:
