@@ -1,9 +1,14 @@
 """beta and alpha as tensors, as NumPy's scalars, and as arguments of a compiled function."""
 
+from functools import partial
+
 import numpy
 import pytest
 import torch
+from functorch.compile import make_boxed_func, min_cut_rematerialization_partition, nop
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.utils import counters
+from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.utils import fresh_cache
 
 import gems
@@ -132,6 +137,48 @@ def test_a_schedule_neither_goes_stale_nor_recompiles(function, options):
                     with_gradients(every_sum(theirs, groups, strength), groups),
                 )
             assert counters["stats"]["unique_graphs"] <= 2 and not counters["graph_break"]
+
+
+@each_sum
+def test_a_float_that_is_only_in_the_coefficients(name):
+    tensors = leaves(name)
+
+    def step(function, strength, rate):
+        return function(name, tensors, beta=1 - strength, alpha=-rate * strength)
+
+    counters.clear()
+    compiled = torch.compile(step, backend="aot_eager", fullgraph=True)
+    for x in (0.1, 0.3, 1.0, 0.6):
+        got, want = (
+            with_gradients([y], {name: tensors})
+            for y in (compiled(ours, x, x / 3), step(theirs, x, x / 3))
+        )
+        assert_close(got, want)
+    assert counters["stats"]["unique_graphs"] == 2
+
+
+@each_sum
+def test_for_cuda_graphs_no_scalar_is_saved_on_the_cpu(name):
+    """Meta tensors stand for a GPU's."""
+    saved = []
+
+    def backward(module, inputs):
+        saved.extend(x.device.type for x in inputs if isinstance(x, torch.Tensor) and x.dim() == 0)
+        return make_boxed_func(module)
+
+    backend = aot_autograd(
+        fw_compiler=nop,
+        bw_compiler=backward,
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=select_decomp_table(),
+    )
+    backend = torch._inductor.config.patch({"triton.cudagraphs": True})(partial(backend))
+    tensors = [x.to("meta").requires_grad_() for x in inputs(name)]
+    compiled = torch.compile(
+        lambda x: ours(name, tensors, beta=x / 2, alpha=1 - x), backend=backend, dynamic=True
+    )
+    compiled(0.3).sum().backward()
+    assert set(saved) == {"meta"}
 
 
 def test_a_schedule_with_out_out_dtype_and_autocast():

@@ -22,21 +22,34 @@ from gems._rules import library
 ops = torch.ops.gems
 
 
-def _is_late(value: object) -> bool:
-    """Whether its value is known only as the graph runs, and does not follow from shapes."""
+def _late_symbols(value: object) -> list[Any]:
+    """Those in it that are known only as the graph runs, and do not follow from shapes."""
     symbols = value.node.expr.free_symbols if isinstance(value, torch.SymFloat) else ()
-    return any(not symbol.is_integer for symbol in symbols)
+    return sorted((symbol for symbol in symbols if not symbol.is_integer), key=str)
 
 
-def _as_tensor(value: torch.SymFloat, operands_device: torch.device) -> torch.Tensor:
-    """On the CPU, where reading it waits for nothing, unless there are CUDA graphs.
-
-    For those Inductor moves such tensors to the GPU, and its backward pass may then crash on them.
-    """
+def _makes_cuda_graphs() -> bool:
     from torch._inductor import config  # slow to import, and loaded by now
 
-    device = operands_device if config.triton.cudagraphs else "cpu"
-    return torch.mul(torch.ones((), dtype=torch.float64, device=device), value)
+    return bool(config.triton.cudagraphs)
+
+
+def _as_tensor(value: Any, operands_device: torch.device) -> torch.Tensor:
+    """On the CPU, where reading it waits for nothing, unless there are CUDA graphs.
+
+    For those torch 2.11 moves saved scalars to the GPU, and its backward pass still reads them as
+    the CPU's. A copy between devices is never recomputed, so it is saved in their place.
+    """
+    from torch.utils._sympy.symbol import SymT, symbol_is_type  # sympy is slow to import
+
+    one = torch.ones((), dtype=torch.float64, device="cpu")
+    # torch 2.11 also recompiles for a float that is only part of an expression, so each gets a use.
+    for symbol in _late_symbols(value):
+        if symbol_is_type(symbol, SymT.FLOAT) and symbol != value.node.expr:
+            bare = value.node.shape_env.create_symfloatnode(symbol, hint=None)
+            one = one.masked_fill(torch.eq(one, bare), 1)
+    tensor = torch.mul(one, value)
+    return tensor.to(operands_device) if _makes_cuda_graphs() else tensor
 
 
 def _form(prefix: str, op: OpOverload) -> Any:
@@ -51,7 +64,7 @@ def _functionalize(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    late = {name: value for name, value in kwargs.items() if _is_late(value)}
+    late = {name: value for name, value in kwargs.items() if _late_symbols(value)}
     in_place = op._opname.endswith("_")
     is_desugared = all(each is FunctionalTensor for each in types)
     if mode.export or torch.compiler.is_exporting() or not (is_desugared and (late or in_place)):
@@ -68,8 +81,15 @@ def _functionalize(
     return args[0] if in_place else result
 
 
-# From C++ this would be mul.Scalar, which the compiler does not know in that way.
-ops._scaled.default.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd] = torch.mul
+def _scaled(x: torch.Tensor, factor: Any) -> torch.Tensor:
+    """From C++ this would be mul.Scalar, which the compiler does not know in that way."""
+    if not (_late_symbols(factor) and _makes_cuda_graphs()):
+        return torch.mul(x, factor)
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return (wide * _as_tensor(factor, x.device)).to(x.dtype)
+
+
+ops._scaled.default.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd] = _scaled
 
 
 def register(*operators: OpOverloadPacket) -> None:
