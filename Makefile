@@ -31,7 +31,7 @@ OPERATORS := $(basename $(notdir $(wildcard python/gems/_ops/[a-z]*.py)))
 KERNEL_TESTS := $(OPERATORS) lokr_peft fp32 gram odd_rows out_dtype precision candidates check gather_bounds variants pieces properties plans routes streams ordering vmap
 test-ampere: $(SETUP)
 	GEMS_ARCHS=8.0 _GEMS_AMPERE_ON_HOPPER=ON $(PYTHON) setup.py --quiet build --build-lib build/ampere
-	PYTHONPATH=$(CURDIR)/build/ampere $(PYTHON) $(PYTEST) $(KERNEL_TESTS:%=tests/test_%.py) $(ARGS)
+	PYTHONPATH=$(CURDIR)/build/ampere $(PYTHON) $(PYTEST) $(wildcard $(KERNEL_TESTS:%=tests/test_%.py)) $(ARGS)
 
 # Every variant under compute-sanitizer. The caching allocator would hide the ends of tensors,
 # and with eight workers the sanitizer hangs as they start.
