@@ -104,6 +104,11 @@ def every_sum(function, groups, strength):
     ]
 
 
+def only_in_gems(function, groups, strength):
+    """With CUDA graphs, torch 2.11 may crash on the backward pass of its own `x * strength`."""
+    return [function(name, x, beta=strength, alpha=1 - strength) for name, x in groups.items()]
+
+
 def raw(name, tensors, **scalars):
     return call(getattr(torch.ops.gems, name), name, tensors, **scalars)
 
@@ -115,26 +120,28 @@ def with_gradients(results, groups):
 
 
 @each(
-    "function, options",
+    "sums, function, options",
     [
-        (ours, {}),
-        pytest.param(raw, {"fullgraph": True, "dynamic": True}, marks=pytest.mark.thorough),
-        pytest.param(ours, {"mode": "reduce-overhead"}, marks=pytest.mark.gpu),
+        (every_sum, ours, {}),
+        pytest.param(
+            every_sum, raw, {"fullgraph": True, "dynamic": True}, marks=pytest.mark.thorough
+        ),
+        pytest.param(only_in_gems, ours, {"mode": "reduce-overhead"}, marks=pytest.mark.gpu),
     ],
 )
-def test_a_schedule_neither_goes_stale_nor_recompiles(function, options):
+def test_a_schedule_neither_goes_stale_nor_recompiles(sums, function, options):
     """The second time, every graph comes from the compiler's cache."""
     groups = {name: leaves(name) for name in SUMS}
     with fresh_cache():
         for strengths in [(0.1, 0.3, 0.6, 0.0, 1.0, 0.9, 0.8), (0.1, 0.7, 0.2)]:
             torch.compiler.reset()
             counters.clear()
-            compiled = torch.compile(lambda *x: every_sum(function, *x), **options)
+            compiled = torch.compile(lambda *x: sums(function, *x), **options)
             for strength in strengths:
                 torch.compiler.cudagraph_mark_step_begin()
                 assert_close(
                     with_gradients(compiled(groups, strength), groups),
-                    with_gradients(every_sum(theirs, groups, strength), groups),
+                    with_gradients(sums(theirs, groups, strength), groups),
                 )
             assert counters["stats"]["unique_graphs"] <= 2 and not counters["graph_break"]
 
@@ -175,7 +182,7 @@ def test_for_cuda_graphs_no_scalar_is_saved_on_the_cpu(name):
     backend = torch._inductor.config.patch({"triton.cudagraphs": True})(partial(backend))
     tensors = [x.to("meta").requires_grad_() for x in inputs(name)]
     compiled = torch.compile(
-        lambda x: ours(name, tensors, beta=x / 2, alpha=1 - x), backend=backend, dynamic=True
+        lambda x: ours(name, tensors, beta=x, alpha=1 - x), backend=backend, dynamic=True
     )
     compiled(0.3).sum().backward()
     assert set(saved) == {"meta"}

@@ -43,13 +43,15 @@ def _as_tensor(value: Any, operands_device: torch.device) -> torch.Tensor:
     from torch.utils._sympy.symbol import SymT, symbol_is_type  # sympy is slow to import
 
     one = torch.ones((), dtype=torch.float64, device="cpu")
-    # torch 2.11 also recompiles for a float that is only part of an expression, so each gets a use.
+    if _makes_cuda_graphs():
+        return torch.mul(one, value).to(operands_device)
+    # torch 2.11 recompiles for a float that is only part of an expression, so each gets a use.
+    # With CUDA graphs that would expose the caller's own operators to the fault above.
     for symbol in _late_symbols(value):
         if symbol_is_type(symbol, SymT.FLOAT) and symbol != value.node.expr:
             bare = value.node.shape_env.create_symfloatnode(symbol, hint=None)
             one = one.masked_fill(torch.eq(one, bare), 1)
-    tensor = torch.mul(one, value)
-    return tensor.to(operands_device) if _makes_cuda_graphs() else tensor
+    return torch.mul(one, value)
 
 
 def _form(prefix: str, op: OpOverload) -> Any:
