@@ -115,6 +115,20 @@ def test_a_fit_learns_another_gpu(monkeypatch):
     assert before.mean > 1.08 and after.mean < 1.03
 
 
+@pytest.mark.skipif(90 not in _C.archs(), reason="Hopper's code was not built")
+def test_cublas_is_priced_as_a_step_at_its_own_recorded_times():
+    """Or kron_linear would give it products that gems' kernels do faster."""
+    sweep, text = refit.load("h200"), refit.profile_path("h200").read_text()
+    with refit.replaying(sweep, text):
+        rates, ratios = _C.profile(-1).rates, []
+        for record in (x for x in sweep.held_out if x.problem.op in ("mm", "bmm")):
+            time, atens = record.microseconds.get(_C.ATEN_LABEL), record.choice("cpu").atens
+            if time and len(atens.steps) == 1 and "16_odd" in (step := atens.steps[0]).name:
+                own = torch.tensor([profiles.look_up(rates, f"{step.name}_step")])
+                ratios.append(float(fit.microseconds(torch.tensor([step.work]), own)) / time)
+    assert len(ratios) > 50 and 0.9 < geometric_mean(ratios) < 1.1
+
+
 def test_a_sweep_survives_its_file(tmp_path):
     records = [
         Record(x, {"a": 1.5, f"b{i}": 20}, i, i == 3, i == 4) for i, x in enumerate(drawn(50))

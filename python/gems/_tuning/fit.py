@@ -8,7 +8,8 @@ name that was seldom timed follows its wider groups, and a short sweep cannot do
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -45,6 +46,35 @@ def _groups(name: str) -> list[Hashable]:
     return [*profiles.fallbacks(name), *[STEPS] * name.endswith(f"_{STEPS}")]
 
 
+class _Trial(NamedTuple):
+    launches: list[tuple[str, Sequence[float]]]  # the name of each one's rates, and its work
+    microseconds: float
+    cost: float
+    markup: float = 1
+    is_atens: bool = False
+
+
+def _rows(records: Iterable[Record], device: str) -> Iterator[tuple[float, list[_Trial]]]:
+    """Each problem's weight and trials.
+
+    cuBLAS's time for a plain product also has a row of its own, as a step. A chain's time cannot
+    teach those rates alone, for it does not say which of its steps cuBLAS took.
+    """
+    for record in records:
+        choice = record.choice(device)
+        costs, trials = regret.costs(record, choice), []
+        for x in record.timed(choice):
+            launches: Any = [(step.name, step.work) for step in x.steps]
+            time, is_atens = record.microseconds[x.label], x.label == _C.ATEN_LABEL
+            # The fit does not see PyTorch's margin, which so stays spare.
+            markup = 1 if is_atens else x.price / x.microseconds
+            trials.append(_Trial(launches, time, costs[x.label], markup, is_atens))
+            if is_atens and record.problem.op in ("mm", "bmm") and len(launches) == 1:
+                ((name, work),) = launches
+                yield record.weight, [_Trial([(f"{name}_{STEPS}", work)], time, time)]
+        yield record.weight, trials
+
+
 class _Trials:
     """The timed candidates, with a row for each problem and a column for each candidate."""
 
@@ -53,19 +83,12 @@ class _Trials:
         steps: list[list[float]] = []
         cells: list[list[float]] = []
         weights = []
-        for row, record in enumerate(records):
-            choice = record.choice(device)
-            costs = regret.costs(record, choice)
-            for column, x in enumerate(record.timed(choice)):
-                for step in x.steps:
-                    number = self.names.setdefault(step.name, len(self.names))
-                    steps.append([len(cells), number, *step.work])
-                is_atens = x.label == _C.ATEN_LABEL
-                # The fit does not see PyTorch's margin, which so stays spare.
-                markup = 1 if is_atens else x.price / x.microseconds
-                times = record.microseconds[x.label], costs[x.label]
-                cells.append([row, column, *times, markup, is_atens])
-            weights.append(record.weight)
+        for row, (weight, trials) in enumerate(_rows(records, device)):
+            for column, (launches, *figures) in enumerate(trials):
+                for name, work in launches:
+                    steps.append([len(cells), self.names.setdefault(name, len(self.names)), *work])
+                cells.append([row, column, *figures])
+            weights.append(weight)
         table, facts = (torch.tensor(x, dtype=torch.float32, device=device) for x in (steps, cells))
         (self._cell, self._name), self._work = table[:, :2].long().T, table[:, 2:]
         self._places = tuple(facts[:, :2].long().T)
