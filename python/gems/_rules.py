@@ -67,6 +67,11 @@ def library_of(module: str) -> torch.library.Library:
 library = library_of(__name__)  # for the operators' modules
 
 
+def own_overloads(op: torch._ops.OpOverloadPacket) -> list[torch._ops.OpOverload]:
+    """All but those with tensors for coefficients, which call the others and so need no rule."""
+    return [getattr(op, name) for name in op.overloads() if not name.startswith("Tensor")]
+
+
 def function(wrapper: Function) -> Function:
     """For the public function that calls its namesake in `torch.ops.gems`."""
     # TorchScript cannot compile keyword-only defaults, so it is told which operator this is.

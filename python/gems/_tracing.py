@@ -17,7 +17,7 @@ import torch
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 
-from gems._rules import library
+from gems._rules import library, own_overloads
 
 ops = torch.ops.gems
 
@@ -96,9 +96,7 @@ ops._scaled.default.py_kernels[torch._C.DispatchKey.CompositeImplicitAutograd] =
 
 def register(*operators: OpOverloadPacket) -> None:
     for operator in operators:
-        for name in operator.overloads():
-            if not name.startswith("Tensor"):
-                op = getattr(operator, name)
-                torch.library.register_torch_dispatch(
-                    op, FunctionalTensorMode, _functionalize, lib=library
-                )
+        for op in own_overloads(operator):
+            torch.library.register_torch_dispatch(
+                op, FunctionalTensorMode, _functionalize, lib=library
+            )

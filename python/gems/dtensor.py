@@ -33,9 +33,7 @@ def _register_sharding(op: OpOverloadPacket, rule: Callable[..., _rules.Ways]) -
             for result, *inputs in (map(placement, way) for way in ways)
         ]
 
-    # Those with tensors for coefficients call the others.
-    names = [name for name in op.overloads() if not name.startswith("Tensor")]
-    register_sharding([getattr(op, name) for name in names])(shardings)
+    register_sharding(_rules.own_overloads(op))(shardings)
 
 
 def _register_dispatch(op: OpOverloadPacket, rule: Callable[..., Any]) -> None:
