@@ -1,12 +1,14 @@
 """Arguments that are no ordinary tensors: None, zeros with no storage, and jagged batches."""
 
+from functools import partial
+
 import pytest
 import torch
 
 import gems
 from gems._calls import OPERATORS
 from support import tensors as t
-from support.compare import assert_close, assert_equal
+from support.compare import assert_close, assert_equal, with_gradients
 from support.operators import EXAMPLES, OURS, THEIRS, differentiable, each_op, inputs, leaves
 
 each = pytest.mark.parametrize
@@ -77,10 +79,6 @@ def each_terms(*operands):
     return torch.stack([x.T @ y for x, y in pairs])
 
 
-def with_gradients(result, tensors):
-    return result, *torch.autograd.grad(result.square().sum(), tensors)
-
-
 @each(
     "ours, theirs, shape",
     [
@@ -92,8 +90,8 @@ def with_gradients(result, tensors):
 )
 def test_jagged_bmm(ours, theirs, shape, must_launch):
     tensors = [t.normal(*each, dtype=t.f64).requires_grad_() for each in [(12, 6), shape]]
-    want = with_gradients(theirs(*tensors), tensors)
-    assert_close(with_gradients(ours(gems.bmm, *tensors), tensors), want)
+    want = with_gradients(theirs, tensors)
+    assert_close(with_gradients(partial(ours, gems.bmm), tensors), want)
     with torch.inference_mode():
         assert_close(ours(gems.bmm, *(x.clone() for x in tensors)), want[0])
 
@@ -101,8 +99,8 @@ def test_jagged_bmm(ours, theirs, shape, must_launch):
 def test_jagged_bmm_compiles(fresh_compiler):
     compiled = torch.compile(gems.bmm, backend="aot_eager", fullgraph=True)
     tensors = [t.normal(*shape).requires_grad_() for shape in [(12, 6), (4, 6, 5)]]
-    want = with_gradients(each_rows(*tensors), tensors)
-    assert_close(with_gradients(by_rows(compiled, *tensors), tensors), want)
+    want = with_gradients(each_rows, tensors)
+    assert_close(with_gradients(partial(by_rows, compiled), tensors), want)
 
 
 def test_jagged_batches_that_do_not_agree():
@@ -114,11 +112,15 @@ def test_jagged_batches_that_do_not_agree():
 
 @each("shape", [(12, 15), (15,)])
 def test_a_sum_with_jagged_tokens(shape, must_launch):
+    def ours(addend, rows, *factors):
+        own = jagged(addend) if addend.dim() > 1 else addend
+        return gems.addkron_linear(own, jagged(rows), factors, alpha=2).values()
+
+    def theirs(addend, rows, *factors):
+        return addend + 2 * rows @ torch.kron(*factors).T
+
     shapes = [shape, (12, 24), (3, 4), (5, 6)]
-    tensors = addend, rows, *factors = [t.normal(*x, dtype=t.f64).requires_grad_() for x in shapes]
-    own = jagged(addend) if addend.dim() > 1 else addend
-    got = gems.addkron_linear(own, jagged(rows), factors, alpha=2).values()
-    want = addend + 2 * rows @ torch.kron(*factors).T
-    assert_close(with_gradients(got, tensors), with_gradients(want, tensors))
+    tensors = _, rows, *factors = [t.normal(*x, dtype=t.f64).requires_grad_() for x in shapes]
+    assert_close(with_gradients(ours, tensors), with_gradients(theirs, tensors))
     with pytest.raises(RuntimeError, match="gems::addkron_linear: beside jagged tokens"):
-        gems.addkron_linear(want, jagged(rows), factors)
+        gems.addkron_linear(theirs(*tensors), jagged(rows), factors)
