@@ -28,6 +28,8 @@ from gems._tuning.extremes import MATRICES, Extreme
 from gems._tuning.problems import Problem
 
 BOUNDS = (1.15, 1.5, 2)
+# Batches, M, K and N: for planes, a K of one step, small tiles, and odd rows.
+FP32_PRODUCTS = (8, 2048, 2048, 2048), (96, 512, 64, 512), (256, 128, 128, 128), (192, 197, 197, 64)
 
 
 class Case(NamedTuple):
@@ -83,10 +85,11 @@ def known(device: str) -> Iterator[Case]:
     yield of_operator("bmm", half(1024, 1024).expand(512, -1, -1), half(512, 1024, 1))
     bilinear = [half(512, 128), half(512, 128), half(16, 128, 128)]
     yield Case("F.bilinear", bilinear, [torch.nn.functional.bilinear])
-    a, b = single(8, 2048, 2048), single(8, 2048, 2048)
-    yield of_operator("bmm", a * 1e12, b * 1e12, note=" of 1e12")
-    yield of_operator("bmm", a, b.index_fill(1, indices(1, (1,)), math.nan), note=" with NaNs")
-    yield of_operator("bmm", a, b.index_fill(2, indices(1, (1,)), math.inf), note=" with infs")
+    for batches, m, k, n in FP32_PRODUCTS:
+        a, b, first = single(batches, m, k), single(batches, k, n), indices(1, (1,))
+        yield of_operator("bmm", a * 1e12, b * 1e12, note=" of 1e12")
+        yield of_operator("bmm", a, b.index_fill(1, first, math.nan), note=" with NaNs")
+        yield of_operator("bmm", a, b.index_fill(2, first, math.inf), note=" with infs")
     yield of_operator("mv", c64(2**23, 3), c64(3))
     qubits = (2,) * 22
     yield of_operator("gather", single(qubits).permute(*range(22)[::-1]), 0, indices(2, qubits))

@@ -106,6 +106,14 @@ class TestEveryWay:
             a, b = (x.mT.contiguous() for x in (b, a)) if swap else (a, b)
             assert_equal(product_by(way, a, b), exactly(torch.bmm, a, b))
 
+    @each("partner", [2.0**-149, 1, 2.0**60])
+    def test_an_infinity_leaves_the_tiles_other_sums_exact(self, way, partner):
+        """Beside it are sums that are denormal, ordinary, or too large for the scaled pieces."""
+        a, b = operands(t.whole)
+        a, b = a * max(partner / 1024, 1), b * partner
+        a[0, 3, 5] = -math.inf
+        assert_equal(product_by(way, a, b), exactly(torch.bmm, a, b))
+
     def test_a_nan_with_only_low_bits_set(self, way):
         a, b = operands(t.whole)
         a.view(t.i32)[0, 2, 3], b.view(t.i32)[0, 4, 5] = 0x7F800001, 0x7FFFFFFF

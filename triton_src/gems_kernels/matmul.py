@@ -12,9 +12,9 @@ import triton.language as tl
 
 from aot.archs import EVERY_GPU, HOPPER, NOT_HOPPER
 from aot.declaration import Kernel, Variant
-from aot.dtypes import BF16, COMMON, F16, F32, DType
+from aot.dtypes import BF16, COMMON, F16, F32, F64, DType
 from aot.parameters import Batch, Dims, Index, Partials, Scalar
-from gems_kernels.common import bf16x6, products, results, stream, triangle
+from gems_kernels.common import bf16x6, elements, products, results, stream, triangle
 from gems_kernels.common.products import LAYOUTS, Blocks, Operands
 
 
@@ -77,7 +77,7 @@ def matmul(
     operands = Operands(a, b, batch, i, j, rows, columns)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
 
-    sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    (sums,) = elements.zeros((BLOCK_M, BLOCK_N), out.data, COMPLEX=False)
     if BLOCK_K == 1:
         sums = products.sum_terms(sums, operands, first_k, last_k)
     else:
@@ -95,10 +95,10 @@ def matmul(
             if BF16X6:
                 sums += bf16x6.dot(bf16x6.pieces(left), bf16x6.pieces(right))
             else:
-                sums = tl.dot(left, right, sums, input_precision="ieee")
+                sums = tl.dot(left, right, sums, input_precision="ieee", out_dtype=sums.dtype)
         if BF16X6:
-            STEP: tl.constexpr = 32 if BLOCK_K >= 32 and BLOCK_M >= 64 else 16
-            sums = bf16x6.result(sums, operands, first_k, last_k, STEP)
+            BY_VECTORS: tl.constexpr = A_VECTOR > 1 and B_VECTOR > 1
+            sums = bf16x6.result(sums, operands, first_k, last_k, BLOCK_K, BY_VECTORS)
 
     if GRAM and BF16X6:
         sums = results.made_symmetric(corner, sums)
@@ -183,10 +183,11 @@ def _variant(
     constants["STRIDED"] = int(By.STRIDES in (access.a, access.b) and not fma)
     constants["BF16X6"] = dtype == F32 and blocks.k > 1 and not fma
     multiples, equal = _hints(dtype, layout, access)
+    sums = F64 if dtype == F64 else F32
     name = f"{dtype.name}_general" if general else f"{dtype.name}_{layout}_{blocks.label}_{letters}"
     return Variant(
         name + "_gram" * gram + (f"_into_{out.name}" if out else ""),
-        {"out": out or dtype, "a": dtype, "b": dtype, "bias": out or dtype, "out_partials": F32},
+        {"out": out or dtype, "a": dtype, "b": dtype, "bias": out or dtype, "out_partials": sums},
         constants,
         blocks.warps,
         ranks={"order": products.ORDER_RANK},
@@ -257,7 +258,9 @@ def _fp32() -> Iterator[Variant]:
     yield _variant(F32, "nt", ODD_OUT, Blocks(64, 64, 32, 4, stages=2, registers=128))
     yield _variant(F32, "nt", ODD_OUT, Blocks(32, 32, 32, 2, stages=3, registers=128))
     # With few rows, BF16x6 loses more converting b than it saves, unless b is K-major.
-    yield _variant(F32, "nt", ALIGNED, Blocks(16, 128, 32, 4, stages=3), split_k=True)
+    yield _variant(
+        F32, "nt", ALIGNED, Blocks(16, 128, 32, 4, stages=3, registers=128), split_k=True
+    )
     yield _variant(F32, "nn", ALIGNED, Blocks(16, 128, 32, 4, stages=3), split_k=True, fma=True)
     for layout in ("nn", "tn"):
         yield _variant(F32, layout, ODD_A, Blocks(32, 128, 16, 4, stages=2), split_k=True, fma=True)
@@ -289,6 +292,18 @@ def _fp32_gram() -> Iterator[Variant]:
     yield _variant(F32, "nn", GENERAL, general, EVERY_GPU, split_k=True, gram=True)
 
 
+def _fp64() -> Iterator[Variant]:
+    """cuBLAS is faster on aligned rows. Triton 3.6 has only the half-rate mma.m8n8k4 for fp64."""
+    for layout in LAYOUTS:
+        yield _variant(
+            F64, layout, ODD_ROWS, Blocks(64, 64, 16, 4, stages=3, registers=168), split_k=True
+        )
+        yield _variant(F64, layout, ODD_ROWS, Blocks(64, 128, 16, 4, stages=3), split_k=True)
+        yield _variant(
+            F64, layout, ODD_ROWS, Blocks(32, 32, 16, 2, stages=3, registers=128), split_k=True
+        )
+
+
 def _into_fp32(dtype: DType) -> Iterator[Variant]:
     variant = partial(_variant, dtype, archs=EVERY_GPU, split_k=True, out=F32)
     for layout in LAYOUTS:
@@ -297,7 +312,7 @@ def _into_fp32(dtype: DType) -> Iterator[Variant]:
 
 
 def _variants() -> Iterator[Variant]:
-    yield from (*_16_bit(F16), *_16_bit(BF16), *_fp32(), *_fp32_gram())
+    yield from (*_16_bit(F16), *_16_bit(BF16), *_fp32(), *_fp32_gram(), *_fp64())
     yield from (*_into_fp32(F16), *_into_fp32(BF16))
     for dtype in COMMON:
         # A K of a few terms, which would leave most of a tensor core's step empty.

@@ -12,6 +12,7 @@ using runtime::Candidate;
 using Choice = runtime::Choice<Pick>;
 using Packing = Form::Packing;
 
+// For every layout and GPU.
 bool has_tiles(const Product& product) {
   return product.element_bytes() <= static_cast<Index>(sizeof(float));
 }
@@ -26,7 +27,7 @@ bool cublas_suits_step(const Product& p) {
          !(c10::isComplexType(p.dtype()) && std::min(p.rows, p.columns) == 1);
 }
 
-// gems has no tiles for fp64 and complex matrices, so even a call by name may go to cuBLAS.
+// gems has few tiles for fp64 matrices and none for complex, so a call by name may go to cuBLAS.
 Target for_a_call_by_name(const Target& target, const Product& product) {
   constexpr Index kTinyProduct = 8 * 8 * 8;  // multiply-adds: these always run on gems' kernels
   const bool has_a_vector = product.rows == 1 || product.columns == 1;
@@ -57,6 +58,8 @@ void offer_kernels(Choice& choice, Candidate start, Form form, const Product& pr
     if (form.a == Packing::kNone && form.b == Packing::kNone) {  // planes take any strides
       offer_planes(offers);
     }
+  } else if (product.dtype() == at::kDouble) {
+    offer_pointers(offers);
   } else if (has_tiles(product)) {
     for (const auto offer : {offer_tma, offer_strips, offer_pointers, offer_deep, offer_odd}) {
       offer(offers);

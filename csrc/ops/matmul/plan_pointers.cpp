@@ -11,7 +11,7 @@ Tiling tiling_of(const Matmul::Config& config, const Product& product) {
   Tiling tiling = Tiling::of(config);
   if (config.bf16x6) {
     tiling.math = Tiling::kBf16x6;
-  } else if (config.block_k == 1 || product.dtype() == at::kFloat) {
+  } else if (config.block_k == 1 || product.element_bytes() > 2) {
     tiling.math = Tiling::kFma;
   }
   tiling.a.vector = config.a_vector;

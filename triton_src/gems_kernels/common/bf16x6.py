@@ -1,23 +1,26 @@
 """BF16x6: fp32 products as six bf16 ones on the tensor cores, as exact as fused multiply-adds.
 
 An fp32 value is exactly the sum of three bf16 ones. Of the nine products of two such sums, the
-three smallest are below fp32's rounding. The operands are scaled up first, so that the last bit of
-a denormal is still a normal bf16: no digit is lost at the bottom of the range. At the top, sums
-past about 1e24 overflow instead. Such a tile, or one with an infinity or NaN among its operands,
-is computed again with no scale.
+three smallest are below fp32's rounding. The operands are scaled up first, so that a bf16 still
+holds the last bit of a denormal: no digit is lost at the bottom of the range. At the top, sums past
+about 8e28 overflow instead, and such a tile is computed again with no scale. An infinity makes NaNs
+of the smaller products, so sums that meet one are settled by a second, lighter pass.
 """
 
 from __future__ import annotations
+
+import math
 
 import triton
 import triton.language as tl
 
 from gems_kernels.common import products
 
-SCALE = tl.constexpr(2.0**24)
-UNSCALE = tl.constexpr(2.0**-48)  # of a product
-# Of 2**-102. The last bit of a smaller value is no normal bf16.
-LEAST_UNSCALED_BITS = tl.constexpr(127 - 102 << 23)
+SCALE = tl.constexpr(2.0**16)
+UNSCALE = tl.constexpr(2.0**-32)  # of a product
+VANISHING = tl.constexpr(2.0**-100)  # the product of two values up to this is zero in fp32
+# Of 2**-110. No bf16 holds the last bit of a smaller value.
+LEAST_UNSCALED_BITS = tl.constexpr(127 - 110 << 23)
 
 
 @triton.jit
@@ -88,18 +91,50 @@ def unscaled_dot(a: tl.tuple, b: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
+def _vanishing(x: tl.tensor) -> tl.tensor:
+    """A bf16 of x's sign: zero, infinite or NaN just where x is, and else up to VANISHING."""
+    small = tl.clamp(x * SCALE, -VANISHING, VANISHING)
+    return tl.where(tl.abs(x) < math.inf, small, x).to(tl.bfloat16)
+
+
+@triton.jit
+def _add_what_is_not_finite(
+    sums: tl.tensor,
+    operands: products.Operands,
+    first_k: tl.tensor,
+    last_k: tl.tensor,
+    STEP: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> tl.tensor:
+    """Of the tile's terms, only those that have an infinity or NaN."""
+    a, b, batch, i, j, rows, columns = operands
+    for start in tl.range(first_k, last_k, STEP, num_stages=STAGES):
+        k = start + tl.arange(0, STEP)
+        left = products.load(a, batch, i, k, rows, last_k)
+        right = products.load(b, batch, k, j, last_k, columns)
+        sums = tl.dot(_vanishing(left), _vanishing(right), sums)
+    return sums
+
+
+@triton.jit
+def _count_finite(sums: tl.tensor) -> tl.tensor:
+    return tl.sum(tl.sum(tl.where(sums * 0 == 0, 1, 0), 1), 0)
+
+
+@triton.jit
 def _unscaled(
     sums: tl.tensor,
     operands: products.Operands,
     first_k: tl.tensor,
     last_k: tl.tensor,
     STEP: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> tl.tensor:
     """The tile again, whatever its values. Only with tiny ones too is that a term at a time."""
     a, b, batch, i, j, rows, columns = operands
     sums = products.zeros_like(sums)
     is_tiny = False
-    for start in tl.range(first_k, last_k, STEP, num_stages=STEP // 16):
+    for start in tl.range(first_k, last_k, STEP, num_stages=STAGES):
         k = start + tl.arange(0, STEP)
         left = products.load(a, batch, i, k, rows, last_k)
         right = products.load(b, batch, k, j, last_k, columns)
@@ -116,14 +151,24 @@ def result(
     operands: products.Operands,
     first_k: tl.tensor,
     last_k: tl.tensor,
-    STEP: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    BY_VECTORS: tl.constexpr,
 ) -> tl.tensor:
-    """The tile whose scaled `sums` these are. If any is not finite, it is computed again.
+    """The tile whose scaled `sums` these are. If any is not finite, the operands are read again.
 
-    That takes K by STEP. A long one is faster, but its registers may cost the caller's own loop.
+    Only loads BY_VECTORS are pipelined then: scalars would all fall in one bank of shared memory.
     """
     if tl.sum(tl.sum(sums, 1), 0) * 0 == 0:
         sums *= UNSCALE
     else:
-        sums = _unscaled(sums, operands, first_k, last_k, STEP)
+        finite = _count_finite(sums)
+        sums = tl.where(sums * 0 == 0, sums * UNSCALE, 0)
+        # A long step is faster, but its registers may cost the caller's own loop.
+        LONG: tl.constexpr = min(BLOCK_K, 32)
+        STEP: tl.constexpr = LONG if sums.shape[0] >= 64 else 16
+        LIGHT: tl.constexpr = LONG if BY_VECTORS else STEP
+        sums = _add_what_is_not_finite(sums, operands, first_k, last_k, LIGHT, 1 + BY_VECTORS)
+        if _count_finite(sums) != finite:  # the others had overflowed
+            STAGES: tl.constexpr = STEP // 16 if BY_VECTORS else 1
+            sums = _unscaled(sums, operands, first_k, last_k, STEP, STAGES)
     return sums

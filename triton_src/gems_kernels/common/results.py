@@ -30,9 +30,9 @@ def store(result: Result, corner: Corner, sums: tl.tensor, SPLIT_K: tl.constexpr
     out, bias, alpha, beta, rows, columns, partials, split = result
     batch, m, n = corner
     i, j = m + tl.arange(0, sums.shape[0]), n + tl.arange(0, sums.shape[1])
-    values = sums * alpha.real.to(tl.float32)
+    values = sums * alpha.real.to(sums.dtype)
     if elements.present(bias.data) & (split == 0):
-        bias_scale = beta.real.to(tl.float32)
+        bias_scale = beta.real.to(sums.dtype)
         if bias.row_stride == 0:
             values += bias_scale * products.bias_row(bias, batch, j, columns)
         else:
