@@ -26,6 +26,11 @@ def factors():
     return whole((GROW + 1, GROW + 1), (4 * GROW, 64))
 
 
+def odd_vectors():
+    _C.force("gems_kron_flat_bf16")
+    return whole((255 * GROW,), (63,))
+
+
 def layer():
     return whole((3 * GROW, 32 * 64), (32, 32), (64, 64))
 
@@ -63,6 +68,7 @@ WRITES = {
     "kron": (factors, ops.kron, into(ops.kron)),
     "torch.kron": (factors, ops.kron, routed_kron),
     "outer": (lambda: whole((64 * GROW,), (64 * GROW,)), ops.outer, into(ops.outer)),
+    "odd outer": (odd_vectors, ops.outer, into(ops.outer)),
     "kron_linear": (layer, kron_linear, into(kron_linear)),
     "mv": (lambda: whole((1, 2**15 * GROW), (2**15 * GROW,)), ops.mv, into(ops.mv)),
     "baddbmm_": (long_sums, ops.bmm, lambda out, a, b: ops.baddbmm_(out, a, b, beta=0)),

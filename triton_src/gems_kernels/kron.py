@@ -17,7 +17,7 @@ from aot.parameters import MAX_DIMS, Dims, Index, Pointer, Scalar
 from gems_kernels.common import elements, indexing, stream
 from gems_kernels.common.tiles import WARP_SIZE, Tile
 
-PREFETCHED_LINES = tl.constexpr(128)  # by one program; csrc/ops/kron/plan_tiled.cpp counts on it
+PREFETCHED_LINES = tl.constexpr(128)  # by one program; csrc/ops/kron/prefetch.h counts on it
 
 
 @triton.jit
@@ -43,8 +43,9 @@ def _scaled_sum(
 def _prefetch(factor: Pointer, span: Index, program: tl.tensor, COMPLEX: tl.constexpr) -> None:
     """This program's share of the factor's first `span` elements."""
     LINE: tl.constexpr = 1024 // factor.dtype.element_ty.primitive_bitwidth
-    offsets = indexing.block(program, PREFETCHED_LINES, span) * LINE
-    stream.prefetch(factor, offsets, offsets < span * (2 if COMPLEX else 1))
+    lines = indexing.block(program, PREFETCHED_LINES, span)
+    # Lines are compared, since the offsets of a program far past the end may overflow.
+    stream.prefetch(factor, lines * LINE, lines < tl.cdiv(span, LINE // (2 if COMPLEX else 1)))
 
 
 @triton.jit
@@ -129,6 +130,12 @@ def kron_flat(
     alpha: Scalar,
     beta: Scalar,
     logical: Index,
+    x_span: Index,
+    y_span: Index,
+    prefetchers: Index,
+    burst: Index,
+    lead: Index,
+    launches_dependents: Index,
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
     BATCHES: tl.constexpr,
@@ -146,13 +153,24 @@ def kron_flat(
     are (out, x, y), and the addend is laid out as `out` is. With BATCHES, both factors may own the
     outermost dimension, and `y` then advances by `y_step`. With DOWNWARD, `x` is contiguous along
     that dimension, and the lanes that read it run from period to period.
+
+    The first `prefetchers` programs fetch the factors into L2, as in kron_tiled. Each row of the
+    grid fetches the next `burst` elements of x, from element `lead` on.
     """
+    program = tl.program_id(1).to(period.dtype) * tl.num_programs(0) + tl.program_id(0)
+    if program < prefetchers:
+        fetched = lead + tl.program_id(1) * burst
+        rest_of_x = x + fetched * (2 if COMPLEX else 1)
+        _prefetch(rest_of_x, tl.minimum(burst, x_span - fetched), tl.program_id(0), COMPLEX)
+        _prefetch(y, y_span, program, COMPLEX)
     periods, in_vectors = tl.cdiv(count, period), count // VECTOR * VECTOR
     position = indexing.block(tl.program_id(0), BLOCK, period)[None, :]
     out_offsets, x_offsets, y_offsets = indexing.locate(position, dims)
     if dense:
         out_offsets = position
     stream.wait_for_stream(DEPENDENT_LAUNCH)
+    if launches_dependents != 0:
+        stream.launch_dependents(DEPENDENT_LAUNCH)
     if not BATCHES:
         ys = elements.load(y, y_offsets, position < tl.minimum(period, count), COMPLEX, RUN=1)
 
@@ -261,18 +279,23 @@ def _tiled_variants() -> Iterator[Variant]:
 
 
 def _flat(
-    operands: Operands, batches: bool = False, adds: bool = False, downward: bool = False
+    operands: Operands,
+    batches: bool = False,
+    adds: bool = False,
+    downward: bool = False,
+    short: bool = False,
 ) -> Variant:
     """For a dense `out` of up to four dimensions, as any two matrices make, or a batch of those."""
     dtype, warps = operands.out, 4
     vector = dtype.vector
     # About 32 loads of the factors are in flight in each thread.
-    across = Tile(min(8, 32 // vector // (1 + batches)), WARP_SIZE * warps, warps)
+    across = Tile(min(4 if short else 8, 32 // vector // (1 + batches)), WARP_SIZE * warps, warps)
     tile = Tile(WARP_SIZE, max(8, 32 // vector), warps) if downward else across
     blocks = {"BLOCK": tile.width(dtype), "ROWS": tile.lines, "VECTOR": vector}
     forms = {"BATCHES": batches, "DOWNWARD": downward, "ADDS": adds}
+    traits = "batches" * batches, "downward" * downward, "short" * short, "add" * adds
     return Variant(
-        _variant_name(operands, "batches" * batches, "downward" * downward, "add" * adds),
+        _variant_name(operands, *traits),
         _dtypes(operands),
         blocks | forms | {"COMPLEX": dtype.is_complex},
         warps,
@@ -315,6 +338,7 @@ def _general(operands: Operands) -> Variant:
 
 def _flat_variants() -> Iterator[Variant]:
     yield from map(_flat, _same(*ALL) + MIXED)
+    yield from (_flat(operands, short=True) for operands in _same(F32))
     yield from (_flat(operands, batches=True) for operands in _same(*COMMON, F64, C64))
     yield from (
         _flat(operands, adds=True) for operands in _same(*ALL) + MERGED if operands.out != F64

@@ -2,6 +2,7 @@
 
 #include "kernels/kron.h"
 #include "ops/kron/kernels.h"
+#include "ops/kron/prefetch.h"
 #include "runtime/footprint.h"
 #include "runtime/launch.h"
 
@@ -93,12 +94,37 @@ runtime::Work totals(const Problem& problem, const KronFlat::Args& args,
                       passes * elements / lanes * footprint(kOut, lanes).lines()};
 }
 
+// A large x that is read in order is fetched a little ahead of the programs that use it.
+void plan_prefetch(runtime::Plan<KronFlat>& plan) {
+  constexpr Index kLeadBytes = 256 << 10, kMostBurstBytes = 1 << 20;
+  auto& args = plan.args;
+  const auto bytes = static_cast<Index>(c10::elementSize(args.x.dtype));
+  const Index programs = plan.grid[0] * plan.grid[1];
+  const Index consumed = args.chunk * plan.variant->config.rows * args.x_step;  // by a grid's row
+  const bool is_in_order = args.x.span <= ceil_div(args.count, args.period) * args.x_step;
+  prefetch_small_factors(args);
+  if (args.x_span > 0) {
+    args.burst = std::min(plan.grid[0] * kPrefetchedBytes / bytes, args.x_span);
+  } else if (is_in_order && 2 * args.x.span <= args.count && consumed * bytes <= kMostBurstBytes) {
+    args.x_span = args.x.span;
+    args.burst = consumed;
+    args.lead = kLeadBytes / bytes;
+    args.prefetchers = programs;
+  }
+}
+
 void run(const Target& target, const Problem& problem, const Tactic& tactic) {
   const auto* variant = static_cast<const runtime::Variant<KronFlat>*>(tactic.program);
   const KronFlat::Config& tile = variant->config;
   runtime::Plan<KronFlat> plan{variant, describe(problem, tile.downward)};
   plan.args.chunk = tactic.chunk;
   plan.grid = {tiles(plan.args, tile), ceil_div(turns(plan.args, tile), tactic.chunk)};
+  plan_prefetch(plan);
+  // Beside longer programs, the next kernel's would pile onto the multiprocessors that drain first.
+  constexpr Index kFewSteps = 2, kFewProgramsPerSm = 16;
+  plan.args.launches_dependents =
+      target.may_launch_dependents && tactic.chunk <= kFewSteps &&
+      plan.grid[0] * plan.grid[1] <= kFewProgramsPerSm * target.multiprocessors;
   runtime::launch(target, plan);
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/kron.h"
 #include "ops/kron/kernels.h"
+#include "ops/kron/prefetch.h"
 #include "runtime/footprint.h"
 #include "runtime/launch.h"
 
@@ -13,19 +14,6 @@ using runtime::kWarpSize;
 using runtime::Target;
 
 enum Role { kOut, kFactor, kAddend };  // in the order of a Dim's strides
-
-// The factors are fetched ahead where they are small beside the L2 cache and the result.
-void plan_prefetch(KronTiled::Args& args) {
-  constexpr Index kMostBytes = 8 << 20, kBytesPerProgram = 128 * runtime::kLineBytes;
-  for (const auto& [factor, span] :
-       {std::tie(args.x, args.x_span), std::tie(args.y, args.y_span)}) {
-    const Index bytes = factor.span * static_cast<Index>(c10::elementSize(factor.dtype));
-    if (bytes <= kMostBytes && factor.span <= args.out.span) {
-      span = factor.span;
-      args.prefetchers = std::max(args.prefetchers, ceil_div(bytes, kBytesPerProgram));
-    }
-  }
-}
 
 KronTiled::Args describe(const Problem& problem) {
   const Layout& layout = problem.layout;
@@ -82,7 +70,7 @@ void run(const Target& target, const Problem& problem, const Tactic& tactic) {
                                 describe(problem)};
   const KronTiled::Config& tile = plan.variant->config;
   plan.grid = {tiles(plan.args, tile), problem.layout.count(kBoth)};
-  plan_prefetch(plan.args);
+  prefetch_small_factors(plan.args);
   // A short grid ends all at once, so the next kernel may as well start early. So may the one
   // after an addkron, which is usually the next layer's addkron.
   constexpr Index kFewProgramsPerSm = 36;
