@@ -55,6 +55,7 @@ PYBIND11_MODULE(_C, module) {
       .value("fast", gems::Fp32Precision::kFast);
   module.attr("TERMS") = gems::runtime::kTerms;
   module.attr("ATEN_LABEL") = gems::runtime::kAtenLabel;
+  module.attr("MARGIN") = gems::runtime::kMargin;
 
   module.def("enable", py::overload_cast<const std::vector<std::string>&>(&gems::enable),
              py::arg("only"));

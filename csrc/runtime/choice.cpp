@@ -5,9 +5,7 @@ namespace {
 
 // These are policy, and so are not fitted.
 
-// gems takes a call from PyTorch only if it is priced this many times lower. The fit also errs low
-// on PyTorch's rates, by as much as they are uncertain.
-constexpr double kMargin = 1.12, kUnmeasuredMargin = 2;
+constexpr double kUnmeasuredMargin = 2;  // kMargin, on a GPU with no profile of its own
 // The host's time is hidden behind a busy GPU, so only a small share of it counts. That decides the
 // smallest calls. These are for each further launch, and for a call of another operator.
 constexpr double kLaunchMicroseconds = 0.2, kCallMicroseconds = 0.6;

@@ -27,6 +27,9 @@ struct StepRecord {
 };
 
 constexpr const char* kAtenLabel = "PyTorch";
+// gems takes a call from PyTorch only if it is priced this many times lower. The fit also errs low
+// on PyTorch's rates, by as much as they are uncertain.
+constexpr double kMargin = 1.12;
 
 struct CandidateRecord {
   std::string label;  // no other of the same choice has it

@@ -45,6 +45,7 @@ class Fp32Precision:
 
 TERMS: list[str]
 ATEN_LABEL: str
+MARGIN: float
 
 def enable(only: list[str]) -> None: ...
 def enabled() -> list[str]: ...

@@ -39,7 +39,7 @@ class _Backend:
     __name__ = "gems"
 
     def __init__(self) -> None:
-        self._resets: list[Callable[[], None]] = []
+        self._resets: dict[object, Callable[[], None]] = {}  # by the one option that they read
 
     def __call__(
         self,
@@ -52,14 +52,14 @@ class _Backend:
         inductor = torch._TorchCompileInductorWrapper(mode, options, None, **others)
         own = inductor.config.get(_HOOK, getattr(torch._inductor.config, _HOOK))
         inductor.config[_HOOK] = _Fusion(own)
-        self._resets.append(inductor.reset)
+        self._resets[inductor.config.get("triton.cudagraphs")] = inductor.reset
         kronecker.rewrite(module)
         return inductor(module, inputs)
 
     def reset(self) -> None:
         """For `torch.compiler.reset`, which frees CUDA graphs."""
         while self._resets:
-            self._resets.pop()()
+            self._resets.popitem()[1]()
 
 
 backend = _Backend()

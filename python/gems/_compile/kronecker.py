@@ -76,7 +76,7 @@ class Rewriter:
         module.recompile()
 
     def _visit(self, node: Node) -> None:
-        self._node = self._writer.place = node
+        self._writer.place = node
         self._name = name_of(node)
         if getattr(node.target, "__name__", "") in CHANGE_GRAD_MODE:
             self._products.clear()
@@ -94,7 +94,7 @@ class Rewriter:
             self._writer.replace(found)
 
     def _apply(self) -> Product | Node | None:
-        node, rule = self._node, self._rules.get(self._name.removesuffix("_"))
+        node, rule = self._writer.place, self._rules.get(self._name.removesuffix("_"))
         if not rule or not is_real(node) or "out" in node.kwargs:
             return None
         args = node.args[:1] if node.target is getattr else node.args
@@ -123,10 +123,10 @@ class Rewriter:
             self._matrix(x) or Product((self._call("clone", self._call("flatten", x, 1)),), x)
             for x in (a, b)
         )
-        return Product(left.factors + right.factors, self._node, left.scale * right.scale)
+        return Product(left.factors + right.factors, self._writer.place, left.scale * right.scale)
 
     def _unchanged(self, x: Node, *others: Any, **named: Any) -> Product | None:
-        old, new = value(x), value(self._node)
+        old, new = value(x), value(self._writer.place)
         reinterprets = self._name in RESHAPES and new.dtype != old.dtype
         return None if reinterprets or new.device != old.device else self._products.get(x)
 
@@ -144,7 +144,7 @@ class Rewriter:
         if x not in self._products and not divides and not self._name.endswith("_"):
             x, y = y, x
         product, number = self._products.get(x), value(y)
-        if not product or not same(value(x).shape, value(self._node).shape):
+        if not product or not same(value(x).shape, value(self._writer.place).shape):
             return None
         if isinstance(y, (int, float)) and not (divides and y == 0):
             return replace(product, scale=product.scale / y if divides else product.scale * y)
@@ -182,9 +182,12 @@ class Rewriter:
     def _applied(self, tokens: Any, product: Product | None, bias: Any = None) -> Node | None:
         if not product or not is_real(tokens) or not (bias is None or is_real(bias)):
             return None
-        if not value(self._node).is_contiguous():  # as kron_linear's result is
+        if not value(self._writer.place).is_contiguous():  # as kron_linear's result is
             return None
-        dtype, call = value(self._node).dtype, describe(self._name, value(tokens), str(product))
+        dtype, call = (
+            value(self._writer.place).dtype,
+            describe(self._name, value(tokens), str(product)),
+        )
         if not kron_linear_pays(value(tokens), [*map(value, product.factors)], dtype):
             log(call, "unchanged: kron_linear is not priced lower by a safe margin")
             return None
@@ -206,7 +209,7 @@ class Rewriter:
     def _add(self, x: Node, y: Node, *, alpha: Any = 1, sign: int = 1) -> Node | None:
         if not (is_real(x) and is_real(y) and isinstance(alpha, (int, float))):
             return None
-        in_place, result = self._name.endswith("_"), value(self._node)
+        in_place, result = self._name.endswith("_"), value(self._writer.place)
         beta, alpha = 1, sign * alpha
         if y not in self._products and not in_place:
             x, y, beta, alpha = y, x, alpha, beta

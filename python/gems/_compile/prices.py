@@ -11,7 +11,6 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from gems import _C
 
-MARGIN = 1.12  # as under gems.enable()
 UNKNOWN_SIZE = 1024  # for one that depends on data
 
 
@@ -52,4 +51,4 @@ def _pays(tokens: Tensor, *factors: Tensor) -> bool:
         lambda: ops.mm(tokens, functools.reduce(ops.kron, factors).T)
     )
     dense = [*(x.ours[0] for x in krons), product.atens or product.ours[0]]
-    return MARGIN * ours[0].ours[0].microseconds < sum(x.microseconds for x in dense)
+    return _C.MARGIN * ours[0].ours[0].microseconds < sum(x.microseconds for x in dense)
