@@ -50,6 +50,8 @@ LAYERS = each(
     [
         (t.bf16, [5], [(4, 4), (16, 24)], ["chain of factors 0 1", "rotation of factors 1 0"]),
         (t.f32, [3], [(9, 7), (2, 3)], ["factors 0-1", "rotation of factors 0 1"]),
+        (t.f32, [3, 1], [(3, 5, 19), (3, 7, 4)], ["kron_linear_vectors"] * (ARCH == 90)),
+        (t.f32, [3, 1], [(6, 3), (3, 2, 4)], ["kron_linear_vectors"] * (ARCH == 90)),
         (t.c64, [1], [(3, 5), (4, 2)], ["rotation"]),
         (t.f16, [2], [(2, 3), (6, 4), (8, 8)], ["0 1&2", "0-1", "chain of factors 1 2 0"]),
         (t.f16, [3], [(2, 2)] * 7, ["&"]),
@@ -124,6 +126,24 @@ def test_a_gradient_that_is_not_finite_spoils_no_other_tokens(value, launches):
             got = call()[0]
         assert_equal(got[others], want[others])
         assert not got[2].isfinite().any(), label
+
+
+@pytest.mark.skipif(ARCH != 90, reason="the variants are Hopper's")
+@each("value", [math.inf, math.nan, 2.0**100])
+@each("spoilt", range(4))
+def test_vectors_with_their_own_factors_get_ieees_answer(value, spoilt, launches):
+    """The tiles' padding must not turn an infinity into a NaN, nor their scale a large value."""
+    shapes = (3, 1, 5 * 7), (3, 1, 6 * 4), (3, 5, 6), (3, 7, 4)
+    grad, x, *factors = tensors = [torch.ones(shape, device=t.DEVICE) for shape in shapes]
+    tensors[spoilt][1, 0, 0] = value
+    forward = partial(ops.kron_linear, x, factors)
+    backward = partial(ops._kron_linear_backward, grad, x, factors, [0, 1, 2])
+    wide = [each.double().requires_grad_() for each in (x, *factors)]
+    result = by_its_weight(*wide)
+    gradients = torch.autograd.grad(result, wide, grad.double())
+    for call, want in [(forward, result.float()), (backward, [each.float() for each in gradients])]:
+        with taking(next(each.label for each in candidates(call) if "vectors" in each.label)):
+            assert_equal(call(), want)
 
 
 def test_a_nan_in_one_batch_spoils_no_others_factor(launches):

@@ -26,6 +26,9 @@ void offer_resident(const Target& target, const Candidate& start, const Problem&
                     OfferFused offer);
 void offer_wide(const Target& target, const Candidate& start, const Problem& problem,
                 OfferFused offer);
+// Only for fp32 with one token in each batch.
+void offer_vectors(const Target& target, const Candidate& start, const Problem& problem,
+                   OfferFused offer);
 
 // The factors' gradients, each a contiguous matrix for each batch, or null. Some variants give the
 // input's too, and are offered only where that is not null.
@@ -47,6 +50,12 @@ void offer_gradients(const Target& target, const Candidate& start, const Problem
                      const FactorGradients& results, OfferProgram offer);
 void run_gradients(const Target& target, const Problem& problem, const FactorGradients& results,
                    const runtime::Program& program);
+
+// The same by offer_vectors' kernel, with a launch for each. False if that does not take them all.
+bool price_vector_gradients(const Target& target, Candidate& candidate, const Problem& problem,
+                            const FactorGradients& results);
+void run_vector_gradients(const Target& target, const Problem& problem,
+                          const FactorGradients& results);
 
 // The backward pass of a step of the chain that applies a alone, as if b were the identity.
 struct MixerResults {

@@ -28,7 +28,7 @@ struct Pick {
 using Forward = Pick<Fused>;
 
 struct FusedGradients {
-  const runtime::Program* program;
+  const runtime::Program* program;  // null for run_vector_gradients, which picks its own
   bool gives_input;
 };
 
@@ -85,6 +85,7 @@ void offer_forward(runtime::Choice<Forward>& choice, const Problem& problem) {
     const auto offer = [&](const Candidate& each, Fused fused) { choice.offer(each, {fused}); };
     offer_resident(choice.target(), choice.candidate(), problem, offer);
     offer_wide(choice.target(), choice.candidate(), problem, offer);
+    offer_vectors(choice.target(), choice.candidate(), problem, offer);
   }
   offer_chains(choice, problem,
                [&](const Candidate& each, const Route& route) { choice.offer(each, {{}, route}); });
@@ -119,6 +120,9 @@ void offer_backward(runtime::Choice<Backward>& choice, const Problem& problem,
                       [&](const Candidate& each, const runtime::Program& program) {
                         choice.offer(each, {FusedGradients{&program, true}});
                       });
+    }
+    if (price_vector_gradients(target, start, problem, results)) {
+      choice.offer(start, {FusedGradients{nullptr, wanted[0]}});
     }
   }
   offer_chain_gradients(choice, problem, wanted, [&](const Candidate& each, const Route& route) {
@@ -192,9 +196,13 @@ Tensors choose_and_differentiate(const Target& target, Tensor grad, Layer layer,
                         : Tensor());
   }
   using runtime::pointer_to;
-  const Rows x_grad{pointer_to(found[0]), problem.weight().columns};
-  run_gradients(target, problem, {pointer_to(found[1]), pointer_to(found[2]), x_grad},
-                *fused->program);
+  const FactorGradients results{
+      pointer_to(found[1]), pointer_to(found[2]), {pointer_to(found[0]), problem.weight().columns}};
+  if (fused->program) {
+    run_gradients(target, problem, results, *fused->program);
+  } else {
+    run_vector_gradients(target, problem, results);
+  }
   if (wanted[0] && !fused->gives_input) {
     found[0] = input_gradient(target, grad, layer);
   }

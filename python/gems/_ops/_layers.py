@@ -29,6 +29,8 @@ def _room(variant: Variant) -> _Room:
     tile = variant.constants
     if variant.kernel == "mixer_backward":
         return _Room((tile["ROWS"],) * 2, (tile["BLOCK"],) * 2)
+    if variant.kernel == "kron_linear_vectors":
+        return _Room((tile["SIDE"],) * 2, (tile["SIDE"],) * 2)
     if variant.kernel == "kron_linear_wide":
         return _Room((tile["ROWS"],) * 2, (tile["BLOCK_N"], tile["BLOCK_K"]))
     rows = tile["BLOCK_OUT"] * tile.get("OUT_BLOCKS", 1)
@@ -68,12 +70,19 @@ def _draw_factors(source: Source, count: int) -> list[Shape]:
     first = [side >> shift if fills else source.size(side) for side in a]
     if variant and variant.kernel in ("kron_linear_wide", "mixer_backward"):
         return [first, [source.size(WIDEST) for _ in b]]
-    if variant and variant.constants["VECTOR"] * variant.dtype.itemsize == 8:
+    if variant and variant.constants.get("VECTOR", 1) * variant.dtype.itemsize == 8:
         return [first, [4 * source.random.randint(side // 8, side // 4) for side in b]]
     return [first, b if fills else [source.size(side) for side in b]]
 
 
+def _of_vectors(variant: Variant, count: int, factors: Sequence[Shape]) -> list[Operand]:
+    by_columns = bool(variant.constants["BY_COLUMNS"])
+    return layer([count, 1], [(count, *x) for x in factors], variant.dtype, by_columns)
+
+
 def draw(source: Source) -> list[Operand]:
+    if source.variant and source.variant.kernel == "kron_linear_vectors":
+        return _of_vectors(source.variant, source.size(2**14), _draw_factors(source, 2))
     rank = source.random.choice([0, 1, 1, 1, 2])
     lead = [source.size(2 ** (14 // rank)) for _ in range(rank)]
     count = 2 if source.variant else source.random.choice([1, 2, 2, 2, 2, 3, 4])
@@ -87,6 +96,10 @@ def draw(source: Source) -> list[Operand]:
 def edges(variant: Variant, large: bool) -> Iterator[list[Operand]]:
     """Factors that fill the tile, then ones that end inside it and inside a group of tokens."""
     (a, (rows, columns)), dtype = _room(variant), variant.dtype
+    if variant.kernel == "kron_linear_vectors":
+        yield _of_vectors(variant, 2, [a, (rows, columns)])
+        yield _of_vectors(variant, 3, [(rows - 5, 7), (3, columns - 1)])
+        return
     less = variant.constants["VECTOR"] if variant.constants["VECTOR"] > 1 else 5
     yield layer([2], [a, (rows, columns)], dtype)
     down = 1 + variant.constants.get("BLOCKED", True)  # the tiles that b may span

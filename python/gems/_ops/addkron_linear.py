@@ -145,7 +145,8 @@ class AddkronLinearCalls(Calls):
         return product + (addend if beta == 1 else beta * addend) if beta else product
 
     def serves(self, variant: Variant) -> bool:
-        return super().serves(variant) and bool(variant.constants["BIAS"]) and not self.in_place
+        has_a_bias = bool(variant.constants.get("BIAS", True))
+        return super().serves(variant) and has_a_bias and not self.in_place
 
     def of(self, layer: Sequence[Operand], scalars: Mapping[str, complex]) -> Call:
         return self.call(

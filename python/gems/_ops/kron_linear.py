@@ -208,7 +208,7 @@ def _gradient_flops(
 
 class KronLinearCalls(Calls):
     name = "kron_linear"
-    kernels = ("kron_linear", "kron_linear_wide")
+    kernels = ("kron_linear", "kron_linear_wide", "kron_linear_vectors")
     backward_kernels = ("kron_linear_backward", "mixer_backward")
     copies_gaps = True
 
@@ -249,7 +249,7 @@ class KronLinearCalls(Calls):
 
     def edges(self, variant: Variant, large: bool) -> Iterator[Call]:
         for layer in _layers.edges(variant, large):
-            bias = layer[0].shape[-1:] if variant.constants["BIAS"] else None
+            bias = layer[0].shape[-1:] if variant.constants.get("BIAS", True) else None
             yield self.forward(layer, bias)._replace(programs_per_sm=1)
 
 

@@ -1,0 +1,116 @@
+#include "kernels/kron_linear_vectors.h"
+#include "ops/kron_linear/stacks.h"
+
+namespace gems::ops::kron_linear {
+namespace {
+
+using kernels::KronLinearVectors;
+using Args = KronLinearVectors::Args;
+using Variant = runtime::Variant<KronLinearVectors>;
+
+Args arguments(const Problem& problem) {
+  const Factor &a = problem.factors[0], &b = problem.factors[1];
+  return {.out = problem.y.matrices(a.rows, b.rows),
+          .x = problem.x.matrices(a.columns, b.columns),
+          .a = a.matrices,
+          .b = b.matrices,
+          .a_rows = a.rows,
+          .a_columns = a.columns,
+          .b_rows = b.rows,
+          .b_columns = b.columns,
+          .bias = problem.bias.matrices(a.rows, b.rows),
+          .alpha = problem.alpha,
+          .beta = problem.beta};
+}
+
+template <class Visit>
+void for_each_fitting(const Target& target, const Problem& problem, Visit visit) {
+  const Args args = arguments(problem);
+  const Index side = std::max({args.a_rows, args.a_columns, args.b_rows, args.b_columns});
+  runtime::for_each_variant<KronLinearVectors>(target, args, [&](const Variant& variant) {
+    if (side <= variant.config.side && problem.batches <= runtime::kMaxGrid[0]) {
+      visit(variant);
+    }
+  });
+}
+
+void price(const Target& target, Candidate& candidate, const Problem& problem,
+           const Variant& variant) {
+  const double multiply_adds = 2 * std::pow(variant.config.side, 3) * problem.batches;
+  candidate.launch(variant,
+                   runtime::scheduled(target, streaming(problem, 1, 1, 1, multiply_adds),
+                                      problem.batches, 1, runtime::occupancy(target, variant)));
+}
+
+void run(const Target& target, const Problem& problem, const runtime::Program& program) {
+  runtime::launch(target, runtime::Plan<KronLinearVectors>{&variant_of<KronLinearVectors>(program),
+                                                           arguments(problem),
+                                                           {problem.batches, 1}});
+}
+
+// The variants are declared from the smallest.
+const Variant* smallest_for(const Target& target, const Problem& problem) {
+  const Variant* found = nullptr;
+  for_each_fitting(target, problem, [&](const Variant& variant) {
+    found = !found || &variant == runtime::forced_program() ? &variant : found;
+  });
+  return found;
+}
+
+// For a vector's gradient G: a^T G b, G b X^T and G^T a X, as far as they are wanted.
+c10::SmallVector<Problem, 3> gradients_as_layers(const Problem& problem,
+                                                 const FactorGradients& results) {
+  const Factor &a = problem.factors[0], &b = problem.factors[1];
+  const Factor grad{{a.rows, b.rows, true}, problem.y.matrices(a.rows, b.rows)};
+  const Factor x{{a.columns, b.columns, true}, problem.x.matrices(a.columns, b.columns)};
+  const auto as_vectors = [](const Factor& factor) {
+    return Rows{factor.matrices.data, factor.matrices.batch_stride};
+  };
+  c10::SmallVector<Problem, 3> layers;
+  const auto add = [&](const Factor& left, const Rows& middle, const Factor& right, Rows result) {
+    if (result.data.span > 0) {
+      layers.push_back({problem.batches, 1, {left, right}, middle, result});
+    }
+  };
+  add(a.transposed(), problem.y, b.transposed(), results.x);
+  add(grad, as_vectors(b), x, {results.a, a.rows * a.columns});
+  add(grad.transposed(), as_vectors(a), x.transposed(), {results.b, b.rows * b.columns});
+  return layers;
+}
+
+}  // namespace
+
+void offer_vectors(const Target& target, const Candidate& start, const Problem& problem,
+                   OfferFused offer) {
+  if (problem.tokens == 1) {
+    for_each_fitting(target, problem, [&](const Variant& variant) {
+      Candidate candidate = start;
+      price(target, candidate, problem, variant);
+      offer(candidate, {run, &variant});
+    });
+  }
+}
+
+bool price_vector_gradients(const Target& target, Candidate& candidate, const Problem& problem,
+                            const FactorGradients& results) {
+  const auto is_dense = [](const Factor& factor) {
+    return factor.matrices.column_stride == 1 && factor.matrices.row_stride == factor.columns;
+  };
+  return problem.tokens == 1 && std::ranges::all_of(problem.factors, is_dense) &&
+         std::ranges::all_of(gradients_as_layers(problem, results), [&](const Problem& layer) {
+           const Variant* variant = smallest_for(target, layer);
+           if (variant) {
+             price(target, candidate, layer, *variant);
+           }
+           return variant != nullptr;
+         });
+}
+
+void run_vector_gradients(const Target& target, const Problem& problem,
+                          const FactorGradients& results) {
+  for (const Problem& layer : gradients_as_layers(problem, results)) {
+    run(target, layer, *smallest_for(target, layer));
+  }
+}
+
+}  // namespace gems::ops::kron_linear
