@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -29,12 +30,20 @@ MEMORY_BYTES = 2**32
 WIDE = 32  # columns of a factor
 
 
-def _steps(x: Tensor, a: Tensor, b: Tensor) -> Iterator[Problem]:
-    """The products of a chain of two factors, in either order."""
-    tokens = len(x)
-    for height, width in (a.shape[1], b.shape[1]), (len(a), len(b)):
-        yield Problem.of("bmm", x.new_empty(1, tokens * height, b.shape[1]), b.T[None])
-        yield Problem.of("bmm", a.expand(tokens, -1, -1), x.new_empty(tokens, a.shape[1], width))
+def _steps(x: Tensor, factors: Sequence[Tensor]) -> Iterator[Problem]:
+    """The products of a chain, with its factors first to last and last to first."""
+    for order in range(len(factors)), reversed(range(len(factors))):
+        sizes = [factor.shape[-1] for factor in factors]
+        for k in order:
+            factor = factors[k].view(-1, *factors[k].shape[-2:])
+            outer, inner = x.shape[:-1].numel() * math.prod(sizes[:k]), math.prod(sizes[k + 1 :])
+            if inner == 1:
+                tall = x.new_empty(len(factor), outer // len(factor), sizes[k])
+                yield Problem.of("bmm", tall, factor.mT)
+            else:
+                each = factor[:, None].expand(-1, outer // len(factor), -1, -1).flatten(0, 1)
+                yield Problem.of("bmm", each, x.new_empty(outer, sizes[k], inner))
+            sizes[k] = factor.shape[1]
 
 
 def problems(row: Row) -> Iterator[Problem]:
@@ -54,10 +63,9 @@ def problems(row: Row) -> Iterator[Problem]:
     if row.op == "kron_linear" and first.dim() == 2 and others[-1].shape[1] > WIDE:
         # The chain's product with the last factor, which is most of its time.
         calls.append(Problem.of("bmm", first.view(1, -1, others[-1].shape[1]), others[-1].T[None]))
-    if row.op == "kron_linear" and not row.listed and first.dim() == len(others) == 2:
-        # No one kernel is fast on odd sides. The input's gradient has the transposed factors.
-        yield from _steps(first, *others)
-        yield from _steps(first, *(x.T for x in others)) if row.backward else ()
+    if row.op == "kron_linear" and len(others) <= 3 and (not row.listed or others[0].dim() > 2):
+        # No one kernel is fast on odd sides, or on batches.
+        calls += _steps(first, others)
     if row.op == "kron_linear" and row.listed:
         yield Problem.of("addkron_linear", row.result.make("meta"), first, others)
     for call in calls:
@@ -77,7 +85,7 @@ def row_records(rows: Sequence[Row], count: int) -> Iterator[Record]:
     timer, source = DeviceTimer(milliseconds=1.5, batches=3), random.Random(0)
     for row in tqdm(rows, desc="Rows"):
         inputs = Rotation(row, backward=False).inputs
-        for problem in problems(row):
+        for problem in {str(x): x for x in problems(row)}.values():  # some steps are alike
             sets = [problem.random("cuda") for _ in inputs]
             if problem.index_limit:
                 sets = [[*tensors[:-1], own[-1]] for tensors, own in zip(sets, inputs, strict=True)]

@@ -85,6 +85,13 @@ class TestExact:
         swapped = (x.mT.contiguous() for x in (permutation, a))
         assert_equal(product_by(way, *swapped), a[..., order].mT)
 
+    @each("exponent, most", [(-149, EPS), (-145, 0), (-130, 0)])
+    def test_a_denormal_keeps_the_bits_of_a_large_partner(self, way, exponent, most):
+        """The least of them may cost it the last one."""
+        a = torch.eye(DEPTH, device=DEVICE)[None] * 2.0**exponent
+        b = operands()[1] * 2.0**100
+        assert error(partial(product_by, way), a, b) <= most
+
     def test_the_largest_value_stays_finite(self, way):
         a, b = t.full(torch.finfo().max, 1, 64, 64).tril_().triu_(), t.full(1e-3, 1, 64, 64)
         assert_equal(product_by(way, a, b), exactly(torch.bmm, a, b))

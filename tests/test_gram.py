@@ -36,7 +36,7 @@ def each_candidate(call):
 @each("layout", [t.embedded, t.transposed, t.sliced])
 @each(
     "dtype, precision",
-    [(t.f16, "exact"), (t.bf16, "exact"), (t.f32, "exact"), (t.f32, "fast"), (t.f32, "tf32")],
+    [*((x, "exact") for x in (t.f16, t.bf16, t.f32, t.f64)), (t.f32, "fast"), (t.f32, "tf32")],
 )
 def test_every_candidate_is_symmetric(dtype, precision, layout, sizes):
     x, square = layout(t.normal(*sizes, dtype=dtype) / 4), t.normal(sizes[1], sizes[1], dtype=dtype)

@@ -155,7 +155,7 @@ def kron_flat(
     that dimension, and the lanes that read it run from period to period.
 
     The first `prefetchers` programs fetch the factors into L2, as in kron_tiled. Each row of the
-    grid fetches the next `burst` elements of x, from element `lead` on.
+    grid fetches what it can of the next `burst` elements of x, from element `lead` on.
     """
     program = tl.program_id(1).to(period.dtype) * tl.num_programs(0) + tl.program_id(0)
     if program < prefetchers:

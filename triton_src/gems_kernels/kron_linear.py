@@ -57,7 +57,7 @@ def _dot(left: tl.tuple, right: tl.tuple, sums: tl.tensor) -> tl.tensor:
     if len(left) == 1:
         return tl.dot(left[0], right[0], sums)
     else:
-        return sums + bf16x6.dot(left, right) * bf16x6.UNSCALE
+        return sums + bf16x6.dot(left, right)
 
 
 @triton.jit

@@ -36,7 +36,7 @@ def _load(source: Matrices, SIDE: tl.constexpr, RUN: tl.constexpr = 0) -> tl.ten
 @triton.jit
 def _dot(left: tl.tensor, right: tl.tensor, size_k: Index, BF16X6: tl.constexpr) -> tl.tensor:
     if BF16X6:
-        return bf16x6.dot(bf16x6.pieces(left), bf16x6.pieces(right)) * bf16x6.UNSCALE
+        return bf16x6.dot(bf16x6.pieces(left), bf16x6.pieces(right))
     else:
         # The padding of an earlier product has NaNs where it met an infinity.
         left = tl.where(tl.arange(0, left.shape[1])[None, :] < size_k, left, 0)

@@ -273,8 +273,8 @@ def _fp32() -> Iterator[Variant]:
     # kron_linear's chain: a small matrix applied to many.
     yield _variant(F32, "nn", STRIDED_A, Blocks(16, 128, 16, 2, stages=1), fma=True)
     # Small results with a long K.
-    for layout in ("nn", "nt"):
-        yield _variant(F32, layout, ALIGNED, Blocks(16, 16, 64, 1, stages=3))
+    yield _variant(F32, "nn", ALIGNED, Blocks(16, 16, 64, 1, stages=3, registers=200))
+    yield _variant(F32, "nt", ALIGNED, Blocks(16, 16, 64, 1, stages=3))
     yield _variant(F32, "tt", ODD_ROWS, Blocks(32, 32, 16, 1, stages=3))
 
 

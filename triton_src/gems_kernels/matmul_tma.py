@@ -143,7 +143,7 @@ def matmul_strips(
     for m in tl.range(first, last, BLOCK_M, num_stages=STAGES):
         left = products.load_by_tma(a, batch, m, 0, A_TRANSPOSED)
         if BF16X6:
-            sums = bf16x6.dot(bf16x6.pieces(left), right_pieces) * bf16x6.UNSCALE
+            sums = bf16x6.dot(bf16x6.pieces(left), right_pieces)
             totals += tl.sum(sums, 1)
         else:
             sums = tl.dot(left, right)

@@ -82,7 +82,9 @@ runtime::Work totals(const Problem& problem, const KronFlat::Args& args,
   const double passes = args.addend.address ? 2 : 1;
   // Programs that take many steps drift apart, and so write DRAM's pages out of order.
   const double scattered = elements * problem.element_bytes * std::log2(steps / programs) / 16;
-  return {.missed_bytes = std::max(scattered, 0.0),
+  // Reads that are not fetched ahead keep turning DRAM's bus around.
+  const double unfetched = args.x_span == 0 ? footprint(kX, Footprint::kAll).bytes() : 0;
+  return {.missed_bytes = std::max(scattered, 0.0) + unfetched,
           .operations = runtime::locating(programs * tile.block, problem.layout.axes().size()),
           .l2_bytes = steps * footprint(kX, tile.block).by(rows, args.x_step).bytes() +
                       y_loads * footprint(kY, tile.block).bytes() +
@@ -113,18 +115,24 @@ void plan_prefetch(runtime::Plan<KronFlat>& plan) {
   }
 }
 
-void run(const Target& target, const Problem& problem, const Tactic& tactic) {
-  const auto* variant = static_cast<const runtime::Variant<KronFlat>*>(tactic.program);
-  const KronFlat::Config& tile = variant->config;
-  runtime::Plan<KronFlat> plan{variant, describe(problem, tile.downward)};
-  plan.args.chunk = tactic.chunk;
-  plan.grid = {tiles(plan.args, tile), ceil_div(turns(plan.args, tile), tactic.chunk)};
+runtime::Plan<KronFlat> plan_for(const Target& target, const runtime::Variant<KronFlat>& variant,
+                                 const KronFlat::Args& args, Index chunk) {
+  runtime::Plan<KronFlat> plan{
+      &variant, args, {tiles(args, variant.config), ceil_div(turns(args, variant.config), chunk)}};
+  plan.args.chunk = chunk;
   plan_prefetch(plan);
   // Beside longer programs, the next kernel's would pile onto the multiprocessors that drain first.
   constexpr Index kFewSteps = 2, kFewProgramsPerSm = 16;
   plan.args.launches_dependents =
-      target.may_launch_dependents && tactic.chunk <= kFewSteps &&
+      chunk <= kFewSteps &&
       plan.grid[0] * plan.grid[1] <= kFewProgramsPerSm * target.multiprocessors;
+  return plan;
+}
+
+void run(const Target& target, const Problem& problem, const Tactic& tactic) {
+  const auto& variant = *static_cast<const runtime::Variant<KronFlat>*>(tactic.program);
+  auto plan = plan_for(target, variant, describe(problem, variant.config.downward), tactic.chunk);
+  plan.args.launches_dependents &= target.may_launch_dependents;
   runtime::launch(target, plan);
 }
 
@@ -135,14 +143,20 @@ void offer_chunks(const Offers& offers, const KronFlat::Args& args,
   const Index across = tiles(args, variant.config), all = turns(args, variant.config);
   const Index occupancy = runtime::occupancy(target, variant);
   Index offered = 0;
-  for (const Index wanted : {1, 2, 4, 8, 16}) {
+  // Two steps of several rows are enough for that, unless a vector has many elements to locate.
+  const bool is_quick =
+      variant.index32 && variant.config.rows > 2 && offers.problem.element_bytes > 2;
+  for (Index wanted = 1; wanted <= (is_quick ? 2 : 16); wanted *= 2) {
     const runtime::Split split =
         runtime::split_loop(target, all, across, 1.0 * all * across, wanted);
     if (std::exchange(offered, split.chunk) != split.chunk) {
       const Index programs = across * split.count;
-      offers.add({run, &variant, split.chunk},
-                 runtime::scheduled(target, totals(offers.problem, args, variant.config, programs),
-                                    programs, split.chunk, occupancy));
+      const KronFlat::Args planned = plan_for(target, variant, args, split.chunk).args;
+      runtime::Work work =
+          runtime::scheduled(target, totals(offers.problem, planned, variant.config, programs),
+                             programs, split.chunk, occupancy);
+      work.waves += !planned.launches_dependents;  // the next kernel waits for its own set-up
+      offers.add({run, &variant, split.chunk}, work);
     }
   }
 }

@@ -12,7 +12,7 @@ using runtime::Candidate;
 using Choice = runtime::Choice<Pick>;
 using Packing = Form::Packing;
 
-// For every layout and GPU.
+// Whether gems has tiles for any layout, on any GPU. fp64 has only some, on Hopper.
 bool has_tiles(const Product& product) {
   return product.element_bytes() <= static_cast<Index>(sizeof(float));
 }

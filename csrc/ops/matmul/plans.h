@@ -82,9 +82,9 @@ class Offers {
 void offer_elementwise(const Offers& offers);
 // Any with one column and K > 0.
 void offer_vectors(const Offers& offers);
-// Any in fp16, bf16 or fp32 with K > 0.
+// Any in fp16, bf16 or fp32 with K > 0, and on Hopper those in fp64 that have unit strides.
 void offer_pointers(const Offers& offers);
-// Those of them that TMA can address. In fp32 it rounds the operands to TF32.
+// Those in fp16, bf16 or fp32 that TMA can address. In fp32 it rounds the operands to TF32.
 void offer_tma(const Offers& offers);
 // Those of them whose K is one step. It is exact in fp32.
 void offer_strips(const Offers& offers);

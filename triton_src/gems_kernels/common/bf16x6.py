@@ -1,10 +1,10 @@
 """BF16x6: fp32 products as six bf16 ones on the tensor cores, as exact as fused multiply-adds.
 
 An fp32 value is exactly the sum of three bf16 ones. Of the nine products of two such sums, the
-three smallest are below fp32's rounding. The operands are scaled up first, so that a bf16 still
-holds the last bit of a denormal: no digit is lost at the bottom of the range. At the top, sums past
-about 8e28 overflow instead, and such a tile is computed again with no scale. An infinity makes NaNs
-of the smaller products, so sums that meet one are settled by a second, lighter pass.
+three smallest are below fp32's rounding. The operands are scaled up first, so that a bf16 holds
+a denormal's last digit. At the top, one step's sums overflow past about 8e25, and such a tile is
+computed again with no scale. An infinity makes NaNs of the smaller products, so the sums that meet
+one are settled by a second, lighter pass.
 """
 
 from __future__ import annotations
@@ -16,8 +16,10 @@ import triton.language as tl
 
 from gems_kernels.common import products
 
-SCALE = tl.constexpr(2.0**16)
-UNSCALE = tl.constexpr(2.0**-32)  # of a product
+# Tensor cores align a denormal bf16 with its leading zeros, and have two bits to spare. At this
+# scale only 2**-149 uses up both, so that a product with it may be off in its last bit.
+SCALE = tl.constexpr(2.0**21)
+UNSCALE = tl.constexpr(2.0**-42)  # of a product
 VANISHING = tl.constexpr(2.0**-100)  # the product of two values up to this is zero in fp32
 # Of 2**-110. No bf16 holds the last bit of a smaller value.
 LEAST_UNSCALED_BITS = tl.constexpr(127 - 110 << 23)
@@ -62,12 +64,12 @@ def small_products(a: tl.tuple, b: tl.tuple, sums: tl.tensor = None) -> tl.tenso
 
 @triton.jit
 def dot(a: tl.tuple, b: tl.tuple) -> tl.tensor:
-    """The product of two tiles' `pieces`, scaled.
+    """The product of two tiles, from their `pieces`.
 
     Tensor cores truncate their sums, and over a long loop that error would grow linearly. So they
     start from zero here, and the caller adds up the steps.
     """
-    return tl.dot(a[0], b[0], small_products(a, b))
+    return tl.dot(a[0], b[0], small_products(a, b)) * UNSCALE
 
 
 @triton.jit
@@ -154,15 +156,13 @@ def result(
     BLOCK_K: tl.constexpr,
     BY_VECTORS: tl.constexpr,
 ) -> tl.tensor:
-    """The tile whose scaled `sums` these are. If any is not finite, the operands are read again.
+    """The tile, from the sums of its `dot`s. If any is not finite, the operands are read again.
 
     Only loads BY_VECTORS are pipelined then: scalars would all fall in one bank of shared memory.
     """
-    if tl.sum(tl.sum(sums, 1), 0) * 0 == 0:
-        sums *= UNSCALE
-    else:
+    if tl.sum(tl.sum(sums, 1), 0) * 0 != 0:
         finite = _count_finite(sums)
-        sums = tl.where(sums * 0 == 0, sums * UNSCALE, 0)
+        sums = tl.where(sums * 0 == 0, sums, 0)
         # A long step is faster, but its registers may cost the caller's own loop.
         LONG: tl.constexpr = min(BLOCK_K, 32)
         STEP: tl.constexpr = LONG if sums.shape[0] >= 64 else 16
