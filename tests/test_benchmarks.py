@@ -107,7 +107,7 @@ def test_every_row_can_be_swept():
 def test_the_cliffs_are_calls_on_which_gems_and_its_rivals_agree_in_shape():
     known, drawn = list(cliffs.known("meta")), list(cliffs.drawn(range(100), "meta"))
     drawn += cliffs.drawn(range(40), "meta", ["mm", "addmm"])
-    assert len(known) == 26
+    assert len(known) == 35
     for case in (x for x in known + drawn if x.ours):
         shapes = {function(*case.tensors).shape for function in (case.ours, *case.rivals)}
         assert len(shapes) == 1, case.name

@@ -51,8 +51,13 @@ def test_generate():
     assert_close(got.logits, want.logits)
 
 
-def test_a_diffusers_transformer():
-    diffusers = pytest.importorskip("diffusers")
+@pytest.fixture(scope="module")
+def diffusers():
+    """Its scope makes it skip a test before `must_launch` starts to watch."""
+    return pytest.importorskip("diffusers")
+
+
+def test_a_diffusers_transformer(diffusers):
     model = diffusers.DiTTransformer2DModel(
         num_attention_heads=2, attention_head_dim=8, num_layers=1, sample_size=4, norm_num_groups=1
     ).to(DEVICE)
@@ -62,8 +67,7 @@ def test_a_diffusers_transformer():
     assert_close(*(step(m, x, call=lambda x, m=m: m(x, number, number).sample) for m in models))
 
 
-def test_a_diffusers_unet():
-    diffusers = pytest.importorskip("diffusers")
+def test_a_diffusers_unet(diffusers):
     model = diffusers.UNet2DConditionModel(
         block_out_channels=(WIDTH,),
         down_block_types=("DownBlock2D",),
