@@ -42,7 +42,7 @@ def _scaled_sum(
 @triton.jit
 def _prefetch(factor: Pointer, span: Index, program: tl.tensor, COMPLEX: tl.constexpr) -> None:
     """This program's share of the factor's first `span` elements."""
-    LINE: tl.constexpr = 1024 // factor.dtype.element_ty.primitive_bitwidth
+    LINE: tl.constexpr = 8 * stream.LINE_BYTES // factor.dtype.element_ty.primitive_bitwidth
     lines = indexing.block(program, PREFETCHED_LINES, span)
     # Lines are compared, since the offsets of a program far past the end may overflow.
     stream.prefetch(factor, lines * LINE, lines < tl.cdiv(span, LINE // (2 if COMPLEX else 1)))

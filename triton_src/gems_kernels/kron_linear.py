@@ -61,20 +61,13 @@ def _dot(left: tl.tuple, right: tl.tuple, sums: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _prefetch(base: Pointer, lines: tl.tensor, wanted: tl.tensor, width: Index) -> None:
-    """Up to eight cache lines from each offset in `lines`. Loads would wait for one another."""
-    starts = 1024 // base.dtype.element_ty.primitive_bitwidth * tl.arange(0, 8)[None, :]
-    stream.prefetch(base, lines[:, None] + starts, wanted[:, None] & (starts < width))
-
-
-@triton.jit
 def _prefetch_tokens(
     tokens: Batch, group: Group, stack: Stack, start: tl.tensor, width: tl.tensor
 ) -> None:
     """`width` columns from `start` on."""
     lines = stack.token * tokens.batch_stride + stack.row * tokens.row_stride
     base = tokens.data + group.first * tokens.batch_stride + start
-    _prefetch(base, lines, stack.token < group.size, width)
+    stream.prefetch_rows(base, lines, stack.token < group.size, width)
 
 
 @triton.jit
@@ -230,7 +223,7 @@ def kron_linear(
         _prefetch_tokens(x, opening, x_frame.stack, 0, b_columns)
         for n in tl.static_range(OUT_BLOCKS):
             j = first_column + n * BLOCK_OUT + out_frame.lanes
-            _prefetch(b, j * b_pitch, (j < b_rows) & (b_by_columns == 0), b_columns)
+            stream.prefetch_rows(b, j * b_pitch, (j < b_rows) & (b_by_columns == 0), b_columns)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
     # In fp32 a matrix product tends to follow, which an early start slows down.
     if not BF16X6 and launches_dependents != 0:

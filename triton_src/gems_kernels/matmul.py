@@ -19,16 +19,6 @@ from gems_kernels.common.products import LAYOUTS, Blocks, Operands
 
 
 @triton.jit
-def _load_step(
-    operands: Operands, k: tl.tensor, last_k: tl.tensor, A_RUN: tl.constexpr, B_RUN: tl.constexpr
-) -> tl.tuple:
-    """The tiles of a and b at `k`, which are zero from `last_k` on."""
-    a, b, batch, i, j, rows, columns = operands
-    left = products.load(a, batch, i, k, rows, last_k, A_RUN)
-    return left, products.load(b, batch, k, j, last_k, columns, B_RUN)
-
-
-@triton.jit
 def matmul(
     out: Batch,
     a: Batch,
@@ -85,13 +75,13 @@ def matmul(
         B_RUN: tl.constexpr = STRIDED if B_VECTOR == 1 else 0
         k = tl.arange(0, BLOCK_K).to(rows.dtype)
         if PREFETCH:
-            ahead = _load_step(operands, k + first_k, last_k, A_RUN, B_RUN)
+            ahead = products.load_step(operands, k + first_k, last_k, A_RUN, B_RUN)
         for step in range(first, last):
             if PREFETCH:
                 left, right = ahead
-                ahead = _load_step(operands, k + (step + 1) * BLOCK_K, last_k, A_RUN, B_RUN)
+                ahead = products.load_step(operands, k + (step + 1) * BLOCK_K, last_k, A_RUN, B_RUN)
             else:
-                left, right = _load_step(operands, k + step * BLOCK_K, size_k, A_RUN, B_RUN)
+                left, right = products.load_step(operands, k + step * BLOCK_K, size_k, A_RUN, B_RUN)
             if BF16X6:
                 sums += bf16x6.dot(bf16x6.pieces(left), bf16x6.pieces(right))
             else:

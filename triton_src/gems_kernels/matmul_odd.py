@@ -20,7 +20,6 @@ from gems_kernels.common import access, accumulators, elements, indexing, produc
 from gems_kernels.common.products import Blocks, Operands
 
 VECTOR = vectors.LENGTH
-LINE = tl.constexpr(64)  # elements in a cache line
 BATCHES_AHEAD = tl.constexpr(2)  # by which a's rows are prefetched
 
 
@@ -29,15 +28,6 @@ def _ragged_ends(head: tl.tensor, tail: tl.tensor, length: tl.tensor) -> tl.tens
     """Up to a vector of indices before `head`, and as many from `tail`. The rest are `length`."""
     e = tl.arange(0, 2 * VECTOR)
     return tl.where(e < VECTOR, tl.where(e < head, e, length), tail + e - VECTOR)
-
-
-@triton.jit
-def _prefetch_rows(
-    first: tl.tensor, offsets: tl.tensor, wanted: tl.tensor, size_k: Index, BLOCK_K: tl.constexpr
-) -> None:
-    """The cache lines of K-major rows, which start at `offsets`."""
-    k = LINE * tl.arange(0, BLOCK_K // LINE)[None, :]
-    stream.prefetch(first, offsets[:, None] + k, wanted[:, None] & (k < size_k))
 
 
 @triton.jit
@@ -78,8 +68,10 @@ def matmul_odd_out(
     if part == 0:  # a batch's programs fetch b in one burst, rather than among their writes
         later = batch + BATCHES_AHEAD
         wanted_of_a = (i < rows) & (later < order[3].size) & (a_is_aligned != 0)
-        _prefetch_rows(products.matrix(b, batch), i * b.column_stride, i < columns, size_k, BLOCK_K)
-        _prefetch_rows(products.matrix(a, later), i * a.row_stride, wanted_of_a, size_k, BLOCK_K)
+        LINES: tl.constexpr = 2 * BLOCK_K // stream.LINE_BYTES
+        of_a, of_b = products.matrix(a, later), products.matrix(b, batch)
+        stream.prefetch_rows(of_b, i * b.column_stride, i < columns, size_k, LINES)
+        stream.prefetch_rows(of_a, i * a.row_stride, wanted_of_a, size_k, LINES)
     stream.wait_for_stream(DEPENDENT_LAUNCH)
 
     if a_is_aligned != 0:

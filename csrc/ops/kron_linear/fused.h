@@ -19,7 +19,6 @@ struct Fused {
 };
 
 using OfferFused = c10::function_ref<void(const Candidate&, Fused)>;
-using OfferProgram = c10::function_ref<void(const Candidate&, const runtime::Program&)>;
 
 // Each candidate extends `start`. The first keeps both factors on chip, and the second only a.
 void offer_resident(const Target& target, const Candidate& start, const Problem& problem,
@@ -46,16 +45,21 @@ inline FactorGradients fresh_gradients(const Problem& problem, bool of_a, bool o
   return {fresh(of_a, problem.factors[0]), fresh(of_b, problem.factors[1])};
 }
 
-void offer_gradients(const Target& target, const Candidate& start, const Problem& problem,
-                     const FactorGradients& results, OfferProgram offer);
-void run_gradients(const Target& target, const Problem& problem, const FactorGradients& results,
-                   const runtime::Program& program);
+// `program` is the variant of the first launch.
+struct FusedGradients {
+  void (*run)(const Target& target, const Problem& problem, const FactorGradients& results,
+              const runtime::Program& program);
+  const runtime::Program* program;
+  bool gives_input;
+};
 
-// The same by offer_vectors' kernel, with a launch for each. False if that does not take them all.
-bool price_vector_gradients(const Target& target, Candidate& candidate, const Problem& problem,
-                            const FactorGradients& results);
-void run_vector_gradients(const Target& target, const Problem& problem,
-                          const FactorGradients& results);
+using OfferGradients = c10::function_ref<void(const Candidate&, FusedGradients)>;
+
+void offer_gradients(const Target& target, const Candidate& start, const Problem& problem,
+                     const FactorGradients& results, OfferGradients offer);
+// The same by offer_vectors' kernel, with a launch for each.
+void offer_vector_gradients(const Target& target, const Candidate& start, const Problem& problem,
+                            const FactorGradients& results, OfferGradients offer);
 
 // The backward pass of a step of the chain that applies a alone, as if b were the identity.
 struct MixerResults {

@@ -26,12 +26,6 @@ struct Pick {
 };
 
 using Forward = Pick<Fused>;
-
-struct FusedGradients {
-  const runtime::Program* program;  // null for run_vector_gradients, which picks its own
-  bool gives_input;
-};
-
 using Backward = Pick<FusedGradients>;
 
 Route plain_route(const Layer& layer) {
@@ -97,13 +91,15 @@ void offer_backward(runtime::Choice<Backward>& choice, const Problem& problem,
   allow_a_temporary(choice, problem);
   if (problem.factors.size() == 2) {
     std::optional<Candidate> input_gradient;  // priced only if a kernel takes the factors'
-    const auto offer = [&](Candidate candidate, const runtime::Program& program) {
-      if (wanted[0] && !input_gradient) {
-        input_gradient = choice.candidate();
-        price_multiply(target, *input_gradient, problem.adjoint());
+    const auto offer = [&](Candidate candidate, FusedGradients fused) {
+      if (wanted[0] && !fused.gives_input) {
+        if (!input_gradient) {
+          input_gradient = choice.candidate();
+          price_multiply(target, *input_gradient, problem.adjoint());
+        }
+        candidate.add(*input_gradient);
       }
-      choice.offer(wanted[0] ? candidate.add(*input_gradient) : candidate,
-                   {FusedGradients{&program, false}});
+      choice.offer(candidate, {fused});
     };
     FactorGradients results = fresh_gradients(problem, wanted[1], wanted[2]);
     Candidate start = choice.candidate();
@@ -116,14 +112,9 @@ void offer_backward(runtime::Choice<Backward>& choice, const Problem& problem,
     offer_gradients(target, start, problem, results, offer);
     if (wanted[0]) {
       results.x = problem.adjoint().y;
-      offer_gradients(target, start, problem, results,
-                      [&](const Candidate& each, const runtime::Program& program) {
-                        choice.offer(each, {FusedGradients{&program, true}});
-                      });
+      offer_gradients(target, start, problem, results, offer);
     }
-    if (price_vector_gradients(target, start, problem, results)) {
-      choice.offer(start, {FusedGradients{nullptr, wanted[0]}});
-    }
+    offer_vector_gradients(target, start, problem, results, offer);
   }
   offer_chain_gradients(choice, problem, wanted, [&](const Candidate& each, const Route& route) {
     choice.offer(each, {{}, route});
@@ -198,11 +189,7 @@ Tensors choose_and_differentiate(const Target& target, Tensor grad, Layer layer,
   using runtime::pointer_to;
   const FactorGradients results{
       pointer_to(found[1]), pointer_to(found[2]), {pointer_to(found[0]), problem.weight().columns}};
-  if (fused->program) {
-    run_gradients(target, problem, results, *fused->program);
-  } else {
-    run_vector_gradients(target, problem, results);
-  }
+  fused->run(target, problem, results, *fused->program);
   if (wanted[0] && !fused->gives_input) {
     found[0] = input_gradient(target, grad, layer);
   }

@@ -38,10 +38,31 @@ Shares share_out(const Target& target, const Problem& problem, const Variant& va
   return shares;
 }
 
+void run(const Target& target, const Problem& problem, const FactorGradients& results,
+         const runtime::Program& program) {
+  const Variant& variant = variant_of<KronLinearBackward>(program);
+  const Shares shares = share_out(target, problem, variant);
+  runtime::Plan<KronLinearBackward> plan{&variant,
+                                         arguments(problem, results),
+                                         {problem.batches * shares.blocks(), shares.groups.count}};
+  const SplitSums a_sums(results.a.span, shares.a_splits(), problem.dtype(), target.device);
+  const SplitSums b_sums(results.b.span, shares.groups.count, problem.dtype(), target.device);
+  plan.args.group = shares.group;
+  plan.args.chunk = shares.groups.chunk * shares.group;
+  plan.args.a_partials = a_sums.partials();
+  plan.args.b_partials = b_sums.partials();
+  runtime::launch(target, plan);
+  const auto in_order = [](runtime::Pointer result) {
+    return runtime::Dims{result_dim(std::max<Index>(result.span, 1), 1)};
+  };
+  finish(target, {results.a, in_order(results.a), a_sums},
+         {results.b, in_order(results.b), b_sums});
+}
+
 }  // namespace
 
 void offer_gradients(const Target& target, const Candidate& start, const Problem& problem,
-                     const FactorGradients& results, OfferProgram offer) {
+                     const FactorGradients& results, OfferGradients offer) {
   KronLinearBackward::Args args = arguments(problem, results);
   if (1.0 * problem.batches * args.b_rows * args.b_columns >= runtime::kIndex32Limit) {
     return;
@@ -76,29 +97,8 @@ void offer_gradients(const Target& target, const Candidate& start, const Problem
                                                  runtime::occupancy(target, variant)));
     price_finish(target, candidate, {{results.a.span, shares.a_splits()}, {results.b.span, splits}},
                  problem.dtype());
-    offer(candidate, variant);
+    offer(candidate, {run, &variant, tile.input != 0});
   }
-}
-
-void run_gradients(const Target& target, const Problem& problem, const FactorGradients& results,
-                   const runtime::Program& program) {
-  const Variant& variant = variant_of<KronLinearBackward>(program);
-  const Shares shares = share_out(target, problem, variant);
-  runtime::Plan<KronLinearBackward> plan{&variant,
-                                         arguments(problem, results),
-                                         {problem.batches * shares.blocks(), shares.groups.count}};
-  const SplitSums a_sums(results.a.span, shares.a_splits(), problem.dtype(), target.device);
-  const SplitSums b_sums(results.b.span, shares.groups.count, problem.dtype(), target.device);
-  plan.args.group = shares.group;
-  plan.args.chunk = shares.groups.chunk * shares.group;
-  plan.args.a_partials = a_sums.partials();
-  plan.args.b_partials = b_sums.partials();
-  runtime::launch(target, plan);
-  const auto in_order = [](runtime::Pointer result) {
-    return runtime::Dims{result_dim(std::max<Index>(result.span, 1), 1)};
-  };
-  finish(target, {results.a, in_order(results.a), a_sums},
-         {results.b, in_order(results.b), b_sums});
 }
 
 }  // namespace gems::ops::kron_linear

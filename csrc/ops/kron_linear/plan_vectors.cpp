@@ -9,18 +9,16 @@ using Args = KronLinearVectors::Args;
 using Variant = runtime::Variant<KronLinearVectors>;
 
 Args arguments(const Problem& problem) {
-  const Factor &a = problem.factors[0], &b = problem.factors[1];
-  return {.out = problem.y.matrices(a.rows, b.rows),
-          .x = problem.x.matrices(a.columns, b.columns),
-          .a = a.matrices,
-          .b = b.matrices,
-          .a_rows = a.rows,
-          .a_columns = a.columns,
-          .b_rows = b.rows,
-          .b_columns = b.columns,
-          .bias = problem.bias.matrices(a.rows, b.rows),
-          .alpha = problem.alpha,
-          .beta = problem.beta};
+  const Factor& b = problem.factors[1];
+  auto args = arguments_for<Args>(problem);
+  args.b = b.matrices;
+  args.b_rows = b.rows;
+  args.b_columns = b.columns;
+  args.out = problem.y.matrices(args.a_rows, b.rows);
+  args.bias = problem.bias.matrices(args.a_rows, b.rows);
+  args.alpha = problem.alpha;
+  args.beta = problem.beta;
+  return args;
 }
 
 template <class Visit>
@@ -48,11 +46,11 @@ void run(const Target& target, const Problem& problem, const runtime::Program& p
                                                            {problem.batches, 1}});
 }
 
-// The variants are declared from the smallest.
-const Variant* smallest_for(const Target& target, const Problem& problem) {
+// The variant of `like`'s side that reads the factors as they lie, or null.
+const Variant* twin_for(const Target& target, const Problem& problem, const Variant& like) {
   const Variant* found = nullptr;
   for_each_fitting(target, problem, [&](const Variant& variant) {
-    found = !found || &variant == runtime::forced_program() ? &variant : found;
+    found = variant.config.side == like.config.side && found != &like ? &variant : found;
   });
   return found;
 }
@@ -78,6 +76,13 @@ c10::SmallVector<Problem, 3> gradients_as_layers(const Problem& problem,
   return layers;
 }
 
+void run_gradients(const Target& target, const Problem& problem, const FactorGradients& results,
+                   const runtime::Program& first) {
+  for (const Problem& layer : gradients_as_layers(problem, results)) {
+    run(target, layer, *twin_for(target, layer, variant_of<KronLinearVectors>(first)));
+  }
+}
+
 }  // namespace
 
 void offer_vectors(const Target& target, const Candidate& start, const Problem& problem,
@@ -91,26 +96,26 @@ void offer_vectors(const Target& target, const Candidate& start, const Problem& 
   }
 }
 
-bool price_vector_gradients(const Target& target, Candidate& candidate, const Problem& problem,
-                            const FactorGradients& results) {
+void offer_vector_gradients(const Target& target, const Candidate& start, const Problem& problem,
+                            const FactorGradients& results, OfferGradients offer) {
   const auto is_dense = [](const Factor& factor) {
     return factor.matrices.column_stride == 1 && factor.matrices.row_stride == factor.columns;
   };
-  return problem.tokens == 1 && std::ranges::all_of(problem.factors, is_dense) &&
-         std::ranges::all_of(gradients_as_layers(problem, results), [&](const Problem& layer) {
-           const Variant* variant = smallest_for(target, layer);
-           if (variant) {
-             price(target, candidate, layer, *variant);
-           }
-           return variant != nullptr;
-         });
-}
-
-void run_vector_gradients(const Target& target, const Problem& problem,
-                          const FactorGradients& results) {
-  for (const Problem& layer : gradients_as_layers(problem, results)) {
-    run(target, layer, *smallest_for(target, layer));
+  if (problem.tokens != 1 || !std::ranges::all_of(problem.factors, is_dense)) {
+    return;
   }
+  const auto layers = gradients_as_layers(problem, results);
+  for_each_fitting(target, layers.front(), [&](const Variant& first) {
+    Candidate candidate = start;
+    for (const Problem& layer : layers) {
+      const Variant* variant = twin_for(target, layer, first);
+      if (!variant) {
+        return;
+      }
+      price(target, candidate, layer, *variant);
+    }
+    offer(candidate, {run_gradients, &first, results.x.data.span > 0});
+  });
 }
 
 }  // namespace gems::ops::kron_linear

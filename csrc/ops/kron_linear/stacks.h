@@ -21,7 +21,6 @@ Args arguments_for(const Problem& problem) {
   args.a = a.matrices;
   args.a_rows = a.rows;
   args.a_columns = a.columns;
-  args.tokens = problem.tokens;
   return args;
 }
 
@@ -30,6 +29,7 @@ template <class Args>
 Args resident_arguments(const Problem& problem) {
   const Factor& b = problem.factors[1];
   auto args = arguments_for<Args>(problem);
+  args.tokens = problem.tokens;
   args.b = b.matrices.data;
   args.b_batch_stride = b.matrices.batch_stride;
   args.b_by_columns = b.columns > 1 && b.matrices.column_stride != 1;

@@ -109,11 +109,8 @@ def _add_what_is_not_finite(
     STAGES: tl.constexpr,
 ) -> tl.tensor:
     """Of the tile's terms, only those that have an infinity or NaN."""
-    a, b, batch, i, j, rows, columns = operands
     for start in tl.range(first_k, last_k, STEP, num_stages=STAGES):
-        k = start + tl.arange(0, STEP)
-        left = products.load(a, batch, i, k, rows, last_k)
-        right = products.load(b, batch, k, j, last_k, columns)
+        left, right = products.load_step(operands, start + tl.arange(0, STEP), last_k)
         sums = tl.dot(_vanishing(left), _vanishing(right), sums)
     return sums
 
@@ -133,13 +130,10 @@ def _unscaled(
     STAGES: tl.constexpr,
 ) -> tl.tensor:
     """The tile again, whatever its values. Only with tiny ones too is that a term at a time."""
-    a, b, batch, i, j, rows, columns = operands
     sums = products.zeros_like(sums)
     is_tiny = False
     for start in tl.range(first_k, last_k, STEP, num_stages=STAGES):
-        k = start + tl.arange(0, STEP)
-        left = products.load(a, batch, i, k, rows, last_k)
-        right = products.load(b, batch, k, j, last_k, columns)
+        left, right = products.load_step(operands, start + tl.arange(0, STEP), last_k)
         is_tiny |= needs_a_scale(left) | needs_a_scale(right)
         sums += unscaled_dot(unscaled_pieces(left), unscaled_pieces(right))
     if is_tiny:

@@ -100,6 +100,20 @@ def load(
 
 
 @triton.jit
+def load_step(
+    operands: Operands,
+    k: tl.tensor,
+    last_k: tl.tensor,
+    A_RUN: tl.constexpr = 0,
+    B_RUN: tl.constexpr = 0,
+) -> tl.tuple:
+    """The tiles of a and b at `k`, which are zero from `last_k` on."""
+    a, b, batch, i, j, rows, columns = operands
+    left = load(a, batch, i, k, rows, last_k, A_RUN)
+    return left, load(b, batch, k, j, last_k, columns, B_RUN)
+
+
+@triton.jit
 def load_by_tma(
     source: Descriptor,
     batch: tl.tensor,

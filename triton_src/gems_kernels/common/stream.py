@@ -6,6 +6,8 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
+LINE_BYTES = tl.constexpr(128)
+
 
 @triton.jit
 def wait_for_stream(DEPENDENT_LAUNCH: tl.constexpr) -> None:
@@ -46,3 +48,13 @@ def prefetch(base: tl.tensor, offsets: tl.tensor, mask: tl.tensor) -> None:
     """Asks for cache lines to be brought into L2. It may come before `wait_for_stream`."""
     code: tl.constexpr = "@$2 prefetch.global.L2 [$1]; // $0"
     tl.inline_asm_elementwise(code, "=r,l,b", [base + offsets, mask], tl.int32, False, 1)
+
+
+@triton.jit
+def prefetch_rows(
+    base: tl.tensor, starts: tl.tensor, wanted: tl.tensor, width: tl.tensor, LINES: tl.constexpr = 8
+) -> None:
+    """Rows of `width` elements, up to their first LINES. Loads would wait for one another."""
+    LINE: tl.constexpr = 8 * LINE_BYTES // base.dtype.element_ty.primitive_bitwidth
+    k = LINE * tl.arange(0, LINES)[None, :]
+    prefetch(base, starts[:, None] + k, wanted[:, None] & (k < width))
