@@ -107,6 +107,46 @@ LINEAR = {
 }
 
 
+def low_rank(w, side=4):
+    return w[:side, :2] @ w[2:4, :side]
+
+
+def part_changed_since(x, w, a, b):
+    second = low_rank(w.detach())
+    w.mul_(3)
+    return F.linear(x, kron(a, second))
+
+
+def multiplied_without_grad(x, w, a, b):
+    up, down = w[:4, :2], w[2:4, :4]
+    with torch.no_grad():
+        second = up @ down
+    return F.linear(x, kron(a, second))
+
+
+def low_rank_changed(x, w, a, b):
+    second = low_rank(w)
+    same = second.contiguous()
+    second[0] = 1
+    return F.linear(x, kron(a, same))
+
+
+LOKR = {
+    "peft": lambda x, w, a, b: LINEAR["peft"](x, w, a, low_rank(w)),
+    "both": lambda x, w, a, b: F.linear(x[None], kron(low_rank(w, 3), low_rank(w)), w[0]),
+    "addend": lambda x, w, a, b: F.linear(x, kron(low_rank(w, 3), b) / 4, x),
+    "on the left": lambda x, w, a, b: kron(a, low_rank(w)) @ x.T,
+    "tensor scale": lambda x, w, a, b: F.linear(x, kron(a, low_rank(w)) * w[0, 0]),
+    "part changed since": part_changed_since,
+    "multiplied without grad": multiplied_without_grad,
+}
+LINEAR |= {
+    "low rank, changed": low_rank_changed,
+    "low rank, transposed": lambda x, w, a, b: x @ kron(a, low_rank(w)),
+    "full rank": lambda x, w, a, b: F.linear(x, kron(a, b @ b)),
+}
+
+
 def added_without_grad(x, w, a, b):
     w = w.clone()
     with torch.no_grad():
@@ -183,6 +223,11 @@ def test_a_product_with_a_kron_becomes_kron_linear(name, always_pays):
     check(LINEAR[name], ["kron_linear"])
 
 
+@each("name", LOKR)
+def test_a_low_rank_factor_is_left_to_the_lokr_operator(name, always_pays):
+    check(LOKR[name], ["_lokr_linear"])
+
+
 @each("name", SUMS)
 def test_a_kron_that_is_added_is_not_built(name, always_pays):
     check(SUMS[name][1], [SUMS[name][0]])
@@ -204,16 +249,17 @@ def test_a_subclass_stays(always_pays):
     assert not found
 
 
-def test_dynamic_shapes_and_a_scale_that_changes(always_pays):
+@each("linear", ["kron_linear", "_lokr_linear"])
+def test_dynamic_shapes_and_a_scale_that_changes(linear, always_pays):
     def layer(x, w, a, b, scale):
-        delta = kron(a, b) * scale
+        delta = kron(a, b if linear == "kron_linear" else low_rank(w)) * scale
         return F.linear(x, delta) + x @ (w.flatten() + delta.flatten()).view_as(w)
 
     compiled, found = rewritten(layer, dynamic=True)
     for tokens, scale in [(7, 0.5), (9, 0.25), (20, 3.0)]:
         leaves = operands(tokens=tokens)
         assert_close(step(compiled, leaves, scale), step(layer, leaves, scale))
-    assert found == ["kron_linear", "addkron"]
+    assert found == [linear, "addkron"]
 
 
 def under_autocast(x, w, a, b):
@@ -225,6 +271,9 @@ def under_autocast(x, w, a, b):
     "function",
     [
         under_autocast,
+        lambda x, w, a, b: under_autocast(x, w, a, low_rank(w)),
+        lambda x, w, a, b: F.linear(x.bfloat16(), kron(a, low_rank(w)).to(t.bf16)),
+        lambda x, w, a, b: F.linear(x, kron(a.half(), low_rank(w.half())).type_as(x)),
         lambda x, w, a, b: F.linear(x.bfloat16(), kron(a, b).to(t.bf16)),
         lambda x, w, a, b: F.linear(x, kron(a.bfloat16(), b.bfloat16()).type_as(x)),
         lambda x, w, a, b: w.bfloat16() + kron(a, b).bfloat16(),

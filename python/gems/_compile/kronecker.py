@@ -19,7 +19,7 @@ from torch.fx import GraphModule, Node
 
 from gems._compile.log import describe, log
 from gems._compile.nodes import Writer, is_real, name_of, same, value
-from gems._compile.prices import kron_linear_pays
+from gems._compile.prices import hint, kron_linear_pays
 
 ops = torch.ops.gems
 
@@ -50,11 +50,23 @@ class Product:
         return describe("kron", *map(value, self.factors))
 
 
+def _low_rank_source(x: Node) -> Node | None:
+    """The product of a tall matrix and a wide one that x is, if nothing can have changed it."""
+    while len(x.users) == 1 and name_of(x) == "contiguous":
+        x = x.all_input_nodes[0]
+    if len(x.users) != 1 or name_of(x) not in ("matmul", "mm") or x.kwargs or len(x.args) != 2:
+        return None
+    if not all(is_real(part) and value(part).dim() == 2 for part in x.args):
+        return None
+    return x if hint(value(x.args[0]).shape[1]) < min(map(hint, value(x).shape)) else None
+
+
 class Rewriter:
     """A step's rule gives its node's Product, and a use's the node to replace it, or else None."""
 
     def __init__(self, module: GraphModule) -> None:
         self._products: dict[object, Product] = {}
+        self._parts: dict[Node, list[Node]] = {}  # of the factors that are low-rank products
         self._writer = Writer(module.graph)
         self._call, self._cast = self._writer.call, self._writer.cast
         self._rules: dict[str, Callable[..., Product | Node | None]] = {
@@ -118,12 +130,17 @@ class Rewriter:
         extra = value(a).shape[2:]
         if value(a).dim() < 2 or not same(extra, [1] * len(extra)):
             return None
-        # The copies keep the factors as they are now. The compiler drops those that it can.
-        left, right = (
-            self._matrix(x) or Product((self._call("clone", self._call("flatten", x, 1)),), x)
-            for x in (a, b)
-        )
+        left, right = (self._matrix(x) or Product((self._factor(x),), x) for x in (a, b))
         return Product(left.factors + right.factors, self._writer.place, left.scale * right.scale)
+
+    def _factor(self, x: Node) -> Node:
+        """A copy keeps it as it is now, and likewise its parts. The compiler drops most copies."""
+        product = _low_rank_source(x)
+        factor = self._call("clone", self._call("flatten", x, 1))
+        if product:
+            with self._writer.before(product):
+                self._parts[factor] = [self._call("clone", part) for part in product.args]
+        return factor
 
     def _unchanged(self, x: Node, *others: Any, **named: Any) -> Product | None:
         old, new = value(x), value(self._writer.place)
@@ -191,15 +208,21 @@ class Rewriter:
         if not kron_linear_pays(value(tokens), [*map(value, product.factors)], dtype):
             log(call, "unchanged: kron_linear is not priced lower by a safe margin")
             return None
-        if product.scale != 1:
-            product = self._with_scaled_factor(product, "mul", product.scale)
 
         def operand(x: Node) -> Node:
-            """kron_linear rounds fp32 ones itself."""
+            """The operators round fp32 ones themselves."""
             is_taken = dtype.itemsize == 2 and value(x).dtype == torch.float32
             return x if is_taken else self._cast(x, dtype)
 
-        terms = self._cast(tokens, dtype), [*map(operand, product.factors)]
+        tokens = self._cast(tokens, dtype)
+        if len(product.factors) == 2 and self._parts.keys() & product.factors:
+            log(call, "a LoKr layer")
+            parts = ([*map(operand, self._parts.get(x, [x]))] for x in product.factors)
+            addend = bias and self._cast(bias, dtype)
+            return self._call(ops._lokr_linear.default, tokens, None, addend, *parts, product.scale)
+        if product.scale != 1:
+            product = self._with_scaled_factor(product, "mul", product.scale)
+        terms = tokens, [*map(operand, product.factors)]
         if bias is not None and value(bias).dim() > 1:
             log(call, "addkron_linear")
             return self._call(ops.addkron_linear.default, self._cast(bias, dtype), *terms)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -73,6 +74,12 @@ class Writer:
             node.meta["example_value"] = function(*fakes, **fake_kwargs)
         self._added.append(node)
         return node
+
+    @contextlib.contextmanager
+    def before(self, node: Node) -> Iterator[None]:
+        later, self.place = self.place, node
+        yield
+        self.place = later
 
     def cast(self, node: Node, dtype: torch.dtype) -> Node:
         return node if value(node).dtype == dtype else self.call("to", node, dtype)
