@@ -62,6 +62,7 @@ def fill_compile_cache(job: tuple[Row, bool, int]) -> None:
 
 def measure(row: Row, backward: bool, timer: DeviceTimer, compile: bool) -> Measurement:
     """Where a contender has several forms, each of its figures is the best of theirs."""
+    torch.manual_seed(0)
     rotation = timing.Rotation(row, backward)
     forms = {"gems": [row.eager if row.is_routed else row.ours], "eager": row.rivals}
     if compile and is_worth_compiling(row):
