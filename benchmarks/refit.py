@@ -5,13 +5,15 @@ from __future__ import annotations
 import argparse
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.idle import idle
+from benchmarks.sweep import OTHER_WEIGHT
 from gems import _C
 from gems._tuning import profiles
 from gems._tuning.fit import fit
-from gems._tuning.records import Sweep
+from gems._tuning.records import Record, Sweep
 from gems._tuning.regret import Regret, costs
 
 ROOT = Path(__file__).parents[1]
@@ -22,6 +24,10 @@ MULTIPROCESSORS = 132  # of the GPUs that were swept
 CAPACITIES = {90: (227 << 10, 64, 32), 80: (99 << 10, 48, 16)}
 # Where the first fit starts: what Hopper's specifications suggest for each of _C.TERMS.
 NOMINAL = [1, 2.2e-7, 2.2e-7, 1e-7, 0.02, 0.02, 4e-6, 1e-5, 3e-6, 5e-4, 1.2e-3, 0.4, 0.25, 3e-3]
+# Short fits follow the first. Each gives more weight to the calls that are still misjudged.
+# More rounds, or more weight, trade one row for another and then fit the other calls worse.
+ROUNDS, ROUND_ITERATIONS, EMPHASIS = 2, 120, 2
+MOST_ROW_REGRET, MOST_SLOWDOWN = 1.025, 1.1
 
 
 def load(name: str) -> Sweep:
@@ -43,17 +49,35 @@ def replaying(sweep: Sweep, profile: str) -> Iterator[None]:
         _C.set_hook(None)
 
 
+def _emphasised(record: Record) -> Record:
+    regret = Regret.of([record], "cpu")
+    loses = record.weight > OTHER_WEIGHT and any(x > MOST_ROW_REGRET for x in regret.direct)
+    is_slowed = any(x > MOST_SLOWDOWN for x in regret.routed)
+    return replace(record, weight=EMPHASIS * record.weight) if loses or is_slowed else record
+
+
+def fitted(sweep: Sweep, profile: str) -> str:
+    records = sweep.fitted
+    with replaying(sweep, profile):
+        profile = profiles.text(sweep.gpu, fit(records, _C.profile(-1).rates, "cpu"))
+    for _ in range(ROUNDS):
+        with replaying(sweep, profile):
+            records = [*map(_emphasised, records)]
+            rates = fit(records, _C.profile(-1).rates, "cpu", ROUND_ITERATIONS)
+        profile = profiles.text(sweep.gpu, rates)
+    return profile
+
+
 def main() -> None:
     argparse.ArgumentParser(prog="python -m benchmarks.refit", description=__doc__).parse_args()
     texts: dict[str | None, str] = {}
     on_hopper = []
     for name, start in STARTS.items():
         sweep = load(name)
-        with replaying(
-            sweep, texts.get(start) or profiles.text(sweep.gpu, {profiles.DEFAULT: NOMINAL})
-        ):
+        first = texts.get(start) or profiles.text(sweep.gpu, {profiles.DEFAULT: NOMINAL})
+        with replaying(sweep, first):
             before = Regret.of(sweep.held_out, "cpu")
-            texts[name] = profiles.text(sweep.gpu, fit(sweep.fitted, _C.profile(-1).rates, "cpu"))
+        texts[name] = fitted(sweep, first)
         profile_path(name).write_text(texts[name])
         with replaying(sweep, texts[name]):
             after = Regret.of(sweep.held_out, "cpu")

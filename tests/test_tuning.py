@@ -46,6 +46,7 @@ def test_the_regret_on_the_recorded_sweep(name, share):
     assert sum(x > 1.15 for x in unseen.direct) < 0.07 * count
     assert sum(x > 1.15 for x in unseen.routed) < 0.01 * count
     assert rows.mean < 1.01 and max(rows.routed) < 1.05
+    assert sum(x > 1.07 for x in rows.direct) <= 2
 
 
 def drawn(count, seed=0):
@@ -94,9 +95,8 @@ def test_the_fitter_prices_as_the_library_does():
 
 
 @on_a_whole_gpu
-def test_a_fit_learns_another_gpu(monkeypatch):
+def test_a_fit_learns_another_gpu():
     """One on which 16-bit products are slow, and so are mv and PyTorch's gather."""
-    monkeypatch.setattr(fit, "ITERATIONS", 120)
     start, source, records = _C.profile(DEVICE_INDEX), random.Random(0), []
     slow = ("gems_matmul_tma", "gems_matmul_bf16", "gems_matmul_f16", "gems_mv", "aten_gather")
     with altered_profile(
@@ -108,9 +108,8 @@ def test_a_fit_learns_another_gpu(monkeypatch):
         labels = worth_timing(record.choice(DEVICE), 8, source)
         record.microseconds = {label: record.microseconds[label] for label in labels}
     before = Regret.of(records[800:], DEVICE)
-    with profiles.in_force(
-        profiles.text(start.gpu, fit.fit(records[:800], start.rates, DEVICE)), start.gpu
-    ):
+    rates = fit.fit(records[:800], start.rates, DEVICE, iterations=120)
+    with profiles.in_force(profiles.text(start.gpu, rates), start.gpu):
         after = Regret.of(records[800:], DEVICE)
     assert before.mean > 1.08 and after.mean < 1.03
 

@@ -27,7 +27,6 @@ BLUR = 0.05  # the difference in the prices' logarithms within which a choice is
 CHOICE_WEIGHT = 0.6  # of the regret, against the errors
 SLOWDOWN_WEIGHT = 24.0  # of what a routed call loses to PyTorch, against what it might gain
 ATEN_EXCESS_WEIGHT = 20.0  # of pricing PyTorch too high, against too low
-ITERATIONS = 1000
 STEPS = "step"  # ends the names of PyTorch's kernels within an operator, whose prices have no bias
 
 
@@ -132,7 +131,7 @@ class _Trials:
         return total
 
 
-def fit(records: Sequence[Record], start: Rates, device: str) -> Rates:
+def fit(records: Sequence[Record], start: Rates, device: str, iterations: int = 1000) -> Rates:
     """`device` is where the problems are rehearsed, and where the fit runs."""
     trials = _Trials(records, device)
     kernels = {f"gems_{variant.kernel}" for variant in variants().values()}
@@ -151,7 +150,7 @@ def fit(records: Sequence[Record], start: Rates, device: str) -> Rates:
     scale = membership.sum(0)[:, None] ** -0.5
     factors = torch.zeros(len(numbers), len(_C.TERMS), device=device, requires_grad=True)
     optimiser = torch.optim.LBFGS(
-        [factors], max_iter=ITERATIONS, history_size=30, line_search_fn="strong_wolfe"
+        [factors], max_iter=iterations, history_size=30, line_search_fn="strong_wolfe"
     )
 
     def rates() -> Tensor:
