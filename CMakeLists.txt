@@ -1,11 +1,14 @@
 cmake_minimum_required(VERSION 3.24)
-project(gems VERSION 0.2.0 LANGUAGES NONE)
+file(STRINGS pyproject.toml release REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" release "${release}")
+project(gems VERSION ${release} LANGUAGES NONE)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
 
 option(GEMS_WERROR "Treat compiler warnings as errors" OFF)
 option(GEMS_PYTHON_PACKAGE "Install into the Python package's folder, as setup.py does" OFF)
 include(cmake/toolchain.cmake)
 include(cmake/ccache.cmake)
-message(STATUS "Building gems for torch ${torch_version} and GPU architectures ${archs}")
+message(STATUS "Building gems for torch ${torch_versions} and GPU architectures ${archs}")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -37,30 +40,34 @@ if("$ENV{_GEMS_AMPERE_ON_HOPPER}")  # for `make test-ampere`
   list(APPEND aot_options --host 90)
 endif()
 add_custom_command(
-  OUTPUT ${generated_sources} "${generated}/variants.json"
+  OUTPUT ${generated_sources} "${generated}/images.cpp" "${generated}/variants.json"
   COMMAND "${CMAKE_COMMAND}" -E env "PYTHONPATH=${triton_path}"
           "${Python_EXECUTABLE}" -m aot ${aot_options}
   DEPENDS ${triton_sources} "${triton_root}/__init__.py"
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/triton_src"
   COMMENT "Compiling Triton kernels"
   USES_TERMINAL VERBATIM)
+add_custom_target(kernels DEPENDS "${generated}/variants.json")
 
 # libgems.so: the product. It links neither Python nor CUDA.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
   csrc/control/*.cpp csrc/ops/*.cpp csrc/dispatch/*.cpp csrc/runtime/*.cpp)
 include(cmake/profiles.cmake)
-add_library(gems SHARED ${sources} ${generated_sources} "${profiles_source}")
+include(cmake/bindings.cmake)
+list(TRANSFORM torch_minors REPLACE "(.+)\\.(.+)" "GEMS_TORCH_IS(\\1, \\2)" OUTPUT_VARIABLE is_served)
+list(JOIN is_served " || " is_served)
 configure_file(cmake/version.h.in include/gems/version.h @ONLY)
-target_include_directories(gems
-  PUBLIC csrc/include "${PROJECT_BINARY_DIR}/include" PRIVATE csrc "${generated}")
-target_include_directories(gems SYSTEM PRIVATE
-  "${torch_root}/include" "${torch_root}/include/torch/csrc/api/include"
-  "${triton_root}/backends/nvidia/include")
-# The version recompiles everything when torch is replaced in the same place.
-target_compile_definitions(gems PRIVATE AT_PER_OPERATOR_HEADERS GEMS_TORCH="${torch_version}")
-target_precompile_headers(gems PRIVATE
-  <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
-set_source_files_properties(${generated_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set(binding_sources ${sources} ${generated_sources} "${profiles_source}")
+set_source_files_properties(${generated_sources} "${generated}/images.cpp"
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+list(GET torch_roots 0 torch_root)
+if(DEFINED ENV{_GEMS_TORCHES})
+  add_joined_bindings(gems)
+else()
+  add_binding(gems SHARED "${torch_root}" ${torch_versions})
+  set(installed_torch "${torch_root}")  # one place where the CMake package will look
+endif()
+target_sources(gems PRIVATE "${generated}/images.cpp")
 target_link_directories(gems PRIVATE "${torch_root}/lib")
 target_link_libraries(gems PRIVATE c10 torch_cpu ${CMAKE_DL_LIBS})
 set(exports "${PROJECT_SOURCE_DIR}/cmake/exports.map")
@@ -90,8 +97,10 @@ pybind11_add_module(_C NO_EXTRAS csrc/python/module.cpp)
 target_include_directories(_C PRIVATE csrc)
 target_link_libraries(_C PRIVATE gems)
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
-file(CONFIGURE OUTPUT _build.py CONTENT
-  "VERSION = \"${PROJECT_VERSION}\"\nTORCH_VERSION = \"${torch_version}\"\n")
+file(CONFIGURE OUTPUT _build.py @ONLY CONTENT [[
+VERSION = "@PROJECT_VERSION@"
+TORCH_VERSIONS = "@torch_versions@".split(";")
+]])
 install(TARGETS _C LIBRARY DESTINATION .)
 install(FILES "${generated}/variants.json" DESTINATION lib)
 install(FILES "${PROJECT_BINARY_DIR}/_build.py" DESTINATION .)

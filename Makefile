@@ -11,7 +11,7 @@ endif
 WITH_GEMS := PYTHONPATH=python$${PYTHONPATH:+:$$PYTHONPATH}
 RUN := $(WITH_GEMS) $(PYTHON)
 # By which torch.compile finds gems' backend in the source folder too.
-ENTRY_POINTS := python/gems.egg-info/entry_points.txt
+ENTRY_POINTS := python/torch_gems.egg-info/entry_points.txt
 CXX_SOURCES := $(shell find benchmarks csrc examples tests -name '*.cpp' -o -name '*.h')
 
 PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
@@ -55,9 +55,10 @@ build: $(SETUP) $(ENTRY_POINTS)
 $(ENTRY_POINTS): pyproject.toml | $(SETUP)
 	$(PYTHON) setup.py --quiet egg_info
 
-wheel: export GEMS_ARCHS ?= 8.0;9.0;10.0;12.0
+# For the installed torch, or with TORCHES=all for every one that gems supports.
+wheel: export TORCH_CUDA_ARCH_LIST := $(or $(TORCH_CUDA_ARCH_LIST),Common)
 wheel: $(SETUP)
-	$(PYTHON) -m pip wheel --no-build-isolation --no-deps --wheel-dir dist .
+	$(PYTHON) tools/build_wheel.py $(TORCHES)
 
 bench: build
 	$(RUN) -m benchmarks.bench --json build/bench.json $(ARGS)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from typing import Any
 
-from setuptools import Extension, setup
+from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).parent.resolve()
 sys.path.insert(0, str(ROOT / "tools"))
 
 import list_functions  # noqa: E402
-from find_torch import OLDEST, find_torch, require_torch  # noqa: E402
+from find_torch import require_torches  # noqa: E402
 
 
 def tool(name: str) -> str:
@@ -28,9 +28,8 @@ def tool(name: str) -> str:
 
 class CMakeBuild(build_ext):
     def run(self) -> None:
-        folder = (
-            ROOT / "build" / f"cmake-{sys.implementation.cache_tag}-torch{require_torch().minor}"
-        )
+        torch = "torches" if "_GEMS_TORCHES" in os.environ else f"torch{require_torches()[0].minor}"
+        folder = ROOT / "build" / f"cmake-{sys.implementation.cache_tag}-{torch}"
         package = Path(self.get_ext_fullpath("gems._C")).parent.resolve()
         cmake = tool("cmake")
         settings = {
@@ -53,20 +52,24 @@ class CMakeBuild(build_ext):
         list_functions.write(package)
 
 
-def release() -> str:
-    found = re.search(r"project\(gems VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())
-    assert found, "CMakeLists.txt states the version"
-    return found[1]
+class NamingItsTorch(Distribution):
+    """For `make wheel`, whose wheel is installed elsewhere. A build for an installer keeps
+    pyproject.toml's open range: installers cache it, and would change a later torch to suit it."""
+
+    def parse_config_files(self, *arguments: Any, **options: Any) -> None:
+        super().parse_config_files(*arguments, **options)
+        minors = [torch.minor for torch in require_torches()]
+        if len(minors) == 1:
+            self.metadata.version = f"{self.metadata.version}+torch{minors[0]}"
+            needed = f"torch=={minors[0]}.*"
+        else:
+            major, newest = minors[-1].split(".")
+            needed = f"torch>={minors[0]},<{major}.{int(newest) + 1}"
+        self.install_requires[0] = needed  # pyproject.toml lists torch first
 
 
-# torch's C++ ABI changes with each minor release, so a wheel names the one that it was built for.
-torch = None if "sdist" in sys.argv else find_torch()
 setup(
-    version=f"{release()}+torch{torch.minor}" if torch else release(),
-    install_requires=[
-        f"torch=={torch.minor}.*" if torch else f"torch>={OLDEST[0]}.{OLDEST[1]}",
-        "tqdm",
-    ],
+    distclass=NamingItsTorch if "_GEMS_NAME_TORCH" in os.environ else Distribution,
     ext_modules=[Extension("gems._C", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
 )

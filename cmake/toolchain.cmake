@@ -1,5 +1,7 @@
 # Finds what the build needs, and says what to do about anything that is missing.
-# Sets torch_root, torch_version, torch_major, torch_minor, triton_path, triton_root and archs.
+# Sets archs, triton_path and triton_root. Of the torches, oldest first, it sets the lists
+# torch_roots, torch_versions and torch_minors, their ends oldest_torch and newest_torch, and for
+# messages served_torches. Only `make wheel TORCHES=...` has more than one.
 
 include(CheckLanguage)
 check_language(CXX)
@@ -34,10 +36,18 @@ ask_python(archs triton_src -m aot.archs)
 
 # find_package(Torch) would demand a CUDA toolkit, which this build does not need.
 ask_python(torch_facts tools find_torch.py)
-list(POP_FRONT torch_facts torch_root torch_version)
-string(REGEX MATCH "^([0-9]+)\\.([0-9]+)" _ "${torch_version}")
-set(torch_major ${CMAKE_MATCH_1})
-set(torch_minor ${CMAKE_MATCH_2})
+while(torch_facts)
+  list(POP_FRONT torch_facts root version)
+  string(REGEX MATCH "^[0-9]+\\.[0-9]+" newest_torch "${version}")
+  list(APPEND torch_roots "${root}")
+  list(APPEND torch_versions ${version})
+  list(APPEND torch_minors ${newest_torch})
+endwhile()
+list(GET torch_minors 0 oldest_torch)
+set(served_torches ${oldest_torch})
+if(NOT oldest_torch STREQUAL newest_torch)
+  string(APPEND served_torches " to ${newest_torch}")
+endif()
 
 if(DEFINED GEMS_TRITON)
   set(ENV{GEMS_TRITON} "${GEMS_TRITON}")

@@ -1,4 +1,4 @@
-"""Reads a prompt with transformers' BLOOM, without and with gems.enable(). Needs gems[examples].
+"""Reads a prompt with transformers' BLOOM, without and with gems.enable(). Needs `.[examples]`.
 
 BLOOM adds its ALiBi bias to the attention scores with torch.baddbmm. The model is randomly
 initialised, with the sizes of BLOOM-1b7.

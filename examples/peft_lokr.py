@@ -1,4 +1,4 @@
-"""Trains LoKr adapters through peft, without and with gems.enable(). Needs gems[examples].
+"""Trains LoKr adapters through peft, without and with gems.enable(). Needs `.[examples]`.
 
 peft builds each adapter's weight with torch.kron at every step. The model is randomly initialised,
 with the widths of Llama 3 8B and fewer layers.

@@ -1,6 +1,6 @@
 """Fine-tunes a pretrained BERT with peft's LoKr, stock and patched, and compares losses.
 
-Needs gems[examples]. The text is Python's own list of help topics.
+Needs `.[examples]`. The text is Python's own list of help topics.
 """
 
 from __future__ import annotations

@@ -10,6 +10,8 @@ import find_torch
 from aot import archs
 from support.processes import ROOT, cmake, python
 
+VARIABLES = ("GEMS_ARCHS", "TORCH_CUDA_ARCH_LIST")
+
 
 @pytest.mark.parametrize(
     "request_, expected",
@@ -21,23 +23,45 @@ from support.processes import ROOT, cmake, python
         ("10.3 12.1", [100, 120]),
         ("10.0a;sm_103a;12.0f", [100, 120]),
         ("8.7;8.9", [80, 87]),
+        ("Ampere;hopper", [80, 90]),
+        ("Ada Blackwell Ampere+Tegra", [80, 87, 100, 120]),
+        ("Common", [80, 90, 100, 120]),
+        ("All", [80, 87, 90, 100, 120]),
     ],
 )
-def test_architectures(request_, expected, capsys):
-    assert archs.resolve(request_) == expected
+@pytest.mark.parametrize("variable", VARIABLES)
+def test_architectures(variable, request_, expected, capsys):
+    assert archs.resolve({variable: request_}) == expected
     assert not capsys.readouterr().err
 
 
+@pytest.mark.parametrize("own, expected", [("9.0", [90]), (" ", [80])])
+def test_gems_own_variable_comes_first(own, expected):
+    assert archs.resolve({"GEMS_ARCHS": own, "TORCH_CUDA_ARCH_LIST": "8.6"}) == expected
+
+
 def test_asking_for_ptx_gets_a_note(capsys):
-    assert archs.resolve("8.0 9.0+PTX") == [80, 90]
+    assert archs.resolve({"GEMS_ARCHS": "8.0 9.0+PTX"}) == [80, 90]
     assert "ships no PTX" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("word", ["7.5", "9", "hopper", "9.0.0", "10.1", "11.0", "+PTX"])
-def test_bad_architectures(word):
-    message = f"GEMS_ARCHS: cannot build for '{word}'; choose among 8.0"
+@pytest.mark.parametrize("variable", VARIABLES)
+@pytest.mark.parametrize("word", ["7.5", "7.0+PTX", "sm_61", "Turing", "10.1", "11.0a"])
+def test_what_gems_cannot_serve_is_skipped_unless_it_is_all(variable, word, capsys):
+    assert archs.resolve({variable: f"{word};8.0;8.6;9.0"}) == [80, 90]
+    (note,) = capsys.readouterr().err.splitlines()
+    assert note.startswith(f"{variable}: skipping '{word}'")
+    message = f"{variable}: gems has no kernels for any of '5.2 {word}'; set GEMS_ARCHS"
     with pytest.raises(ValueError, match=re.escape(message)):
-        archs.resolve(f"8.0;{word}")
+        archs.resolve({variable: f"5.2 {word}"})
+
+
+@pytest.mark.parametrize("variable", VARIABLES)
+@pytest.mark.parametrize("word", ["9", "Hoper", "9.0.0", "9.5", "7.9", "0.9", "+PTX"])
+def test_a_typo_is_refused(variable, word):
+    message = f"{variable}: '{word}' is not a GPU architecture; choose among 8.0"
+    with pytest.raises(ValueError, match=re.escape(message)):
+        archs.resolve({variable: f"8.0;{word}"})
 
 
 @pytest.mark.parametrize(
@@ -51,14 +75,15 @@ def test_bad_architectures(word):
 )
 def test_default_architectures(visible, expected, monkeypatch):
     monkeypatch.setattr(archs, "_visible_capabilities", lambda: visible)
-    assert archs.resolve(" ") == expected
+    assert archs.resolve({}) == archs.resolve({"TORCH_CUDA_ARCH_LIST": "Auto"}) == expected
 
 
 @pytest.mark.parametrize(
     "variables, message",
     [
         ({"CXX": "no-such-compiler"}, "Install g++ 11 or newer, or set CXX"),
-        ({"GEMS_ARCHS": "9,0"}, "cannot build for '9'; choose among 8.0, 8.7, 9.0"),
+        ({"GEMS_ARCHS": "9,0"}, "GEMS_ARCHS: '9' is not a GPU architecture"),
+        ({"GEMS_ARCHS": "", "TORCH_CUDA_ARCH_LIST": "7.5"}, "no kernels for any of '7.5'"),
         ({"GEMS_TRITON": "newest"}, "GEMS_TRITON: 'newest' is neither a version"),
     ],
 )
@@ -85,4 +110,4 @@ def test_an_isolated_build_finds_the_installed_torch(tmp_path, monkeypatch):
     assert python("-c", "import torch", path=[tmp_path], check=False).returncode
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.delenv("VIRTUAL_ENV", raising=False)
-    assert find_torch.require_torch().root == torch.__path__[0]
+    assert find_torch.find_torch().root == torch.__path__[0]

@@ -136,7 +136,7 @@ def test_a_build_trims_the_cache_and_keeps_its_own_cubins(project, first):
     os.utime(old, (0, 0))
     project.build()
     assert sorted(os.listdir(project.cache)) == sorted(os.listdir(first.cache))
-    assert str(project.cache) not in (project.out / "kernels" / "fill.cpp").read_text()
+    assert str(project.cache) not in (project.out / "images.cpp").read_text()
 
 
 def test_the_least_recently_used_entries_go_first_and_no_other_file(tmp_path):

@@ -1,27 +1,13 @@
 """Which Triton a build uses, and how it gets it. pip sees only a folder of made-up wheels."""
 
-import zipfile
 from pathlib import Path
 
 import pytest
 
 import build_backend
 from find_triton import PINNED
+from support import wheels
 from support.processes import ROOT, python, run
-
-PTXAS = "triton/backends/nvidia/bin/ptxas"
-
-
-def files_of(version, ptxas=True):
-    info = f"triton-{version}.dist-info"
-    files = {
-        "triton/__init__.py": f"__version__ = '{version}'\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: triton\nVersion: {version}\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    } | ({PTXAS: "a program"} if ptxas else {})
-    record = "".join(f"{name},,{len(text)}\n" for name, text in files.items())
-    return files | {f"{info}/RECORD": record}
-
 
 def install(folder, files):
     for name, text in files.items():
@@ -43,12 +29,11 @@ class Machine:
         self.index.mkdir()
 
     def publish(self, version):
-        with zipfile.ZipFile(self.index / f"triton-{version}-py3-none-any.whl", "w") as wheel:
-            for name, text in files_of(version).items():
-                wheel.writestr(name, text)
+        wheels.publish(self.index, wheels.triton(version))
 
     def ask(self, choice="", check=True, **variables):
-        variables |= {"PYTHONPATH": self.site, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": self.index}
+        variables |= {"PYTHONPATH": self.site, "PIP_NO_INDEX": 1}
+        variables["PIP_FIND_LINKS"] = self.index / "triton"
         script = ROOT / "tools" / "find_triton.py"
         return run(
             self.interpreter, script, self.build, GEMS_TRITON=choice, check=check, **variables
@@ -80,7 +65,7 @@ def version_in(folder):
 
 
 def test_the_pinned_triton_is_used_where_it_is_installed(machine):
-    install(machine.site, files_of(PINNED))
+    install(machine.site, wheels.triton(PINNED))
     assert machine.find() == machine.site.resolve()
 
 
@@ -88,10 +73,10 @@ def test_the_pinned_triton_is_used_where_it_is_installed(machine):
     "installed",
     [
         {},
-        files_of("3.9.0"),
-        files_of(f"{PINNED}+git1a2b"),
-        files_of(PINNED, ptxas=False),
-        files_of(PINNED) | {"triton/__init__.py": "__version__ = '3.10.0'\n"},
+        wheels.triton("3.9.0"),
+        wheels.triton(f"{PINNED}+git1a2b"),
+        wheels.triton(PINNED, ptxas=False),
+        wheels.triton(PINNED) | {"triton/__init__.py": "__version__ = '3.10.0'\n"},
     ],
     ids=["none", "newer", "nightly", "without its ptxas", "overwritten"],
 )
@@ -103,7 +88,7 @@ def test_beside_any_other_it_is_fetched_once_and_changes_nothing(machine, instal
     found = machine.find()
     assert found.parent == machine.build and version_in(found) == PINNED
     assert contents(machine.site) == before
-    for wheel in machine.index.iterdir():
+    for wheel in machine.index.rglob("*.whl"):
         wheel.unlink()
     assert machine.find() == found
 
@@ -118,17 +103,17 @@ def test_pips_settings_for_the_environment_do_not_apply(machine, setting, tmp_pa
 
 
 def test_where_it_cannot_be_fetched_the_build_stops_and_says_what_to_do(machine):
-    install(machine.site, files_of("3.9.0"))
+    install(machine.site, wheels.triton("3.9.0"))
     done = machine.ask(check=False)
     assert done.returncode and not done.stdout and not any(machine.build.iterdir())
     assert f"triton=={PINNED} --target DIR" in done.stderr and "GEMS_TRITON=DIR" in done.stderr
 
 
 def test_a_developer_may_name_a_version_or_a_folder(machine, tmp_path):
-    install(machine.site, files_of(PINNED))
+    install(machine.site, wheels.triton(PINNED))
     machine.publish("3.9.0")
     assert version_in(machine.find("3.9.0")) == "3.9.0"
-    install(tmp_path / "mine", files_of("4.0.0"))
+    install(tmp_path / "mine", wheels.triton("4.0.0"))
     assert machine.find(tmp_path / "mine") == tmp_path / "mine"
 
 
@@ -141,10 +126,12 @@ def test_a_bad_choice(machine, choice):
 @pytest.mark.parametrize("choice, expected", [("", PINNED), ("3.9.0", "3.9.0")])
 def test_an_isolated_build_asks_for_exactly_that_version(choice, expected, monkeypatch):
     monkeypatch.setenv("GEMS_TRITON", choice)
+    monkeypatch.setattr(build_backend, "torch_of_the_build", lambda: None)
     assert build_backend.get_requires_for_build_wheel() == [f"triton=={expected}"]
 
 
 def test_with_no_torch_installed_the_pin_does_not_choose_one(monkeypatch):
     """Each torch requires its own Triton, so asking for both would fetch torch 2.11."""
-    monkeypatch.setattr(build_backend, "find_torch", lambda: None)
+    for finder in ("find_torch", "torch_of_the_build"):
+        monkeypatch.setattr(build_backend, finder, lambda: None)
     assert build_backend.get_requires_for_build_wheel() == ["torch>=2.11", "pip"]

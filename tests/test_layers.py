@@ -12,6 +12,7 @@ MAY_INCLUDE = {
     "dispatch": {"runtime", "gems/enable.h"},
     "ops": {"runtime", "dispatch", "kernels", "gems"},
     "control": {"runtime", "dispatch", "gems"},
+    "chooser": set(),
     "python": {"control", "gems/enable.h", "gems/precision.h"},
 }
 

@@ -12,6 +12,8 @@ from gems import _C
 from support import DEVICE, ON_GPU
 from support.processes import PACKAGE, ROOT, SUPPORT, python
 
+MINOR = ".".join(torch.__version__.split(".")[:2])
+
 
 @pytest.fixture
 def no_triton(tmp_path):
@@ -76,11 +78,12 @@ for variant in {variant.kernel: variant for variant in variants().values()}.valu
     python("-c", "import gems._C" + script, path=no_triton)
 
 
-def test_another_torch_is_refused_with_the_remedy():
-    script = "import torch; torch.__version__ = '2.99.0+cpu'; import gems"
+@pytest.mark.parametrize("version", ["2.99.0+cpu", "2.10.0", f"{MINOR}.0a0+nv", f"{MINOR}.0.dev1"])
+def test_another_torch_is_refused_with_the_remedy(version):
+    script = f"import torch; torch.__version__ = '{version}'; import gems"
     message = python("-c", script, check=False).stderr.splitlines()[-1]
     assert message.startswith("ImportError: gems was built for torch 2.")
-    assert "2.99.0+cpu" in message and "pip install" in message
+    assert version in message and "pip install" in message
 
 
 def test_an_unbuilt_checkout_says_so(tmp_path):
@@ -91,7 +94,8 @@ def test_an_unbuilt_checkout_says_so(tmp_path):
 def test_python_m_gems():
     lines = python("-m", "gems").stdout.splitlines()
     assert lines[0] == f"gems {gems.__version__}"
-    assert lines[1].startswith(f"built for torch {torch.__version__.split('+')[0]}")
+    built, running = lines[1].removeprefix("built for torch ").split(", running with ")
+    assert f"{MINOR}." in built and running == torch.__version__
     assert len(lines[2].split(",")) == len(_C.archs())
     assert lines[3].endswith("): served") if ON_GPU else lines[3].startswith("no GPU")
     assert lines[-1].startswith(f"kernels: compiled by Triton {_C.triton_version()}, for an NVIDIA")

@@ -13,14 +13,14 @@ from tqdm import tqdm
 
 import gems
 from gems import _C, _check
-from gems._build import TORCH_VERSION
+from gems._build import TORCH_VERSIONS
 from gems._tuning.tune import tune
 from gems._variants import variants
 
 
 def _describe() -> None:
     print(f"gems {gems.__version__}")
-    print(f"built for torch {TORCH_VERSION}, running with {torch.__version__}")
+    print(f"built for torch {', '.join(TORCH_VERSIONS)}, running with {torch.__version__}")
     print("architectures:", ", ".join(f"{arch // 10}.{arch % 10}" for arch in _C.archs()))
     if not torch.cuda.is_available():
         print("no GPU is visible: CPU tensors run on PyTorch's own kernels")

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 import torch
-
-_REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir <the gems source folder>"
 
 control = 0  # the address of the functions behind gems._C; see csrc/control/table.h
 
@@ -15,22 +14,41 @@ def _minor(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+def _is_release(version: str) -> bool:
+    """Nightlies and NVIDIA's builds bear the next minor's number, and need not have its ABI."""
+    return not re.match(r"[\d.]+(a|dev)", version)
+
+
+def _serves(built: str, running: str) -> bool:
+    return _minor(built) == _minor(running) and (_is_release(running) or not _is_release(built))
+
+
+def _refusal(built: list[str]) -> ImportError:
+    oldest, newest = _minor(built[0]), _minor(built[-1])
+    return ImportError(
+        f"gems was built for torch {oldest if oldest == newest else f'{oldest} to {newest}'}, but "
+        f"this is torch {torch.__version__}. Install a wheel for this torch, or build gems for it: "
+        "in gems' source folder, run `pip install --force-reinstall --no-deps --no-cache-dir .` or "
+        "`uv pip install --reinstall-package torch-gems .`. Or change torch: "
+        f"`pip install 'torch=={newest}.*'`"
+    )
+
+
 def load() -> str:
     """Registers the operators, and returns gems' version."""
     global control
     try:
-        from gems._build import TORCH_VERSION, VERSION
+        from gems._build import TORCH_VERSIONS, VERSION
     except ModuleNotFoundError:
         raise ImportError(
             "gems is not built: run `make build` or `pip install .` in its source folder"
         ) from None
     # Loading would fail on some missing symbol, or succeed and crash later.
-    if _minor(torch.__version__) != _minor(TORCH_VERSION):
-        raise ImportError(
-            f"gems was built for torch {_minor(TORCH_VERSION)}, but this is torch "
-            f"{torch.__version__}. Install the wheel for this torch, or rebuild: {_REBUILD}"
-        )
+    if not any(_serves(built, torch.__version__) for built in TORCH_VERSIONS):
+        raise _refusal(TORCH_VERSIONS)
     torch.ops.load_library(str(Path(__file__).parent / "lib" / "libgems.so"))
+    if not hasattr(torch.ops.gems, "_control"):  # csrc/chooser has printed what this torch lacks
+        raise _refusal(TORCH_VERSIONS)
     with torch._C._DisableTorchDispatch():
         control = torch.ops.gems._control()
-    return f"{VERSION}+torch{_minor(TORCH_VERSION)}"
+    return f"{VERSION}+torch{_minor(torch.__version__)}"

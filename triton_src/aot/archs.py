@@ -1,4 +1,4 @@
-"""Which GPU architectures to build for. As a program, prints them for GEMS_ARCHS."""
+"""Which GPU architectures to build for. As a program, prints them."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 import sys
+from collections.abc import Mapping
 
 # The architectures that cubins are assembled for, with the most shared memory in bytes that a
 # block may use on every GPU that runs them. sm_80 also serves 8.6 and 8.9, which have 99 KB.
@@ -23,7 +24,32 @@ HOPPER = (90,)  # for variants that need its features, or have shown their worth
 NOT_HOPPER = (80,)
 EVERY_GPU = NOT_HOPPER + HOPPER
 
-_SPELLING = re.compile(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[af]?(?:\+PTX)?", re.IGNORECASE)
+_VARIABLES = ("GEMS_ARCHS", "TORCH_CUDA_ARCH_LIST")  # the first that is set counts
+# The names that torch's builds take.
+_NAMES: dict[str, tuple[int, ...]] = {
+    "kepler": (35,),
+    "kepler+tesla": (37,),
+    "maxwell": (50, 52),
+    "maxwell+tegra": (53,),
+    "pascal": (60, 61),
+    "volta": (70,),
+    "volta+tegra": (72,),
+    "turing": (75,),
+    "ampere": (80,),
+    "ampere+tegra": (87,),
+    "ada": (89,),
+    "hopper": (90,),
+    "blackwell": (100, 120),
+    "blackwell+tegra": (110,),
+    "rubin": (107,),
+    "common": USUAL,
+    "all": SUPPORTED,
+}
+_VISIBLE = ("auto", "native")
+# Every architecture that exists. Any other number is a typo.
+_REAL = {30, 32, 62, 101}.union(*_NAMES.values())
+_CHOICES = "8.0 (which serves 8.6 and 8.9), 8.7, 9.0, 10.0 (10.3) and 12.0 (12.1)"
+_SPELLING = re.compile(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[af]?")
 _MAJOR_ATTRIBUTE, _MINOR_ATTRIBUTE = 75, 76  # CUdevice_attribute
 
 
@@ -60,31 +86,52 @@ def _visible_capabilities() -> list[int]:
     return [10 * attribute(_MAJOR_ATTRIBUTE, d) + attribute(_MINOR_ATTRIBUTE, d) for d in devices]
 
 
-def _parse(word: str) -> int:
-    match = _SPELLING.fullmatch(word)
-    arch = serving(int(match[1] + match[2])) if match else None
-    if arch is None or arch not in SUPPORTED:
-        choices = ", ".join(map(dotted, SUPPORTED))
+def _for_this_machine() -> set[int]:
+    """The visible GPUs', and failing that the usual ones."""
+    return set(map(serving, _visible_capabilities())).intersection(SUPPORTED) or set(USUAL)
+
+
+def _parse(variable: str, word: str) -> set[int]:
+    """Those that would serve what a word names, whether or not gems has them."""
+    name = word.lower().removesuffix("+ptx")
+    if name in _VISIBLE:
+        return _for_this_machine()
+    if name in _NAMES:
+        return set(map(serving, _NAMES[name]))
+    match = _SPELLING.fullmatch(name)
+    if match and (arch := serving(int(match[1] + match[2]))) in _REAL:
+        return {arch}
+    raise ValueError(
+        f"{variable}: '{word}' is not a GPU architecture; choose among {_CHOICES}, "
+        "or names such as Ampere, Hopper and All"
+    )
+
+
+def resolve(environment: Mapping[str, str]) -> list[int]:
+    """The architectures to build. What is asked for and will not be served gets a note."""
+    for variable in _VARIABLES:
+        if words := re.findall(r"[^\s,;]+", environment.get(variable, "")):
+            break
+    else:
+        return sorted(_for_this_machine())
+    served = {word: _parse(variable, word).intersection(SUPPORTED) for word in words}
+    if not any(served.values()):
         raise ValueError(
-            f"GEMS_ARCHS: cannot build for '{word}'; choose among {choices}. "
-            "8.0 also serves 8.6 and 8.9, 10.0 serves 10.3, and 12.0 serves 12.1."
+            f"{variable}: gems has no kernels for any of '{environment[variable]}'; "
+            f"set GEMS_ARCHS to some of {_CHOICES}"
         )
-    if word.upper().endswith("+PTX"):
-        note = f"GEMS_ARCHS: gems ships no PTX, so '{word}' serves no GPU newer than its own"
-        print(note, file=sys.stderr)
-    return arch
-
-
-def resolve(request: str) -> list[int]:
-    """The architectures named; with none, the visible GPUs', and failing that the usual ones."""
-    if words := re.findall(r"[^\s,;]+", request):
-        return sorted({_parse(word) for word in words})
-    visible = {serving(capability) for capability in _visible_capabilities()}
-    return sorted(visible.intersection(SUPPORTED) or USUAL)
+    for word, archs in served.items():
+        if not archs:
+            note = f"skipping '{word}', for which gems has no kernels; such a GPU gets PyTorch's"
+            print(f"{variable}: {note}", file=sys.stderr)
+        elif word.upper().endswith("+PTX"):
+            note = f"gems ships no PTX, so '{word}' serves no GPU newer than its own"
+            print(f"{variable}: {note}", file=sys.stderr)
+    return sorted(set().union(*served.values()))
 
 
 if __name__ == "__main__":
     try:
-        print(";".join(map(str, resolve(os.environ.get("GEMS_ARCHS", "")))))
+        print(";".join(map(str, resolve(os.environ))))
     except ValueError as error:
         sys.exit(str(error))

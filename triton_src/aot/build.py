@@ -161,7 +161,11 @@ def main() -> None:
     cache.trim()
     catalogue = codegen.catalogue(MODULES, options.archs, options.host, triton.__version__)
     built = {symbol: VARIANTS[symbol] for symbol in sorted(images)}
-    texts = {"catalogue.cpp": catalogue, "variants.json": manifest.text(built)}
+    texts = {
+        "catalogue.cpp": catalogue,
+        "images.cpp": codegen.images(images),
+        "variants.json": manifest.text(built),
+    }
     for module, kernels in MODULES.items():
         texts[f"kernels/{module}.h"] = codegen.header(kernels)
         texts[f"kernels/{module}.cpp"] = codegen.source(module, kernels, images)

@@ -87,15 +87,27 @@ def _braced(values: Iterable[object]) -> str:
     return "{" + ", ".join(words) + "}"
 
 
+def _image(symbol: str, cubin: Cubin) -> str:
+    return f"{symbol}_sm{cubin.arch}"
+
+
+def images(cubins: Mapping[str, Mapping[Path, Cubin]]) -> str:
+    """Embeds the cubins. It needs no torch, so a library for several holds it once."""
+    lines = [BANNER]
+    for symbol, files in sorted(cubins.items()):
+        for path, cubin in files.items():
+            name, file = _image(symbol, cubin), json.dumps(str(path), ensure_ascii=False)
+            directives = [".pushsection .rodata", ".balign 64", f".globl {name}", f".hidden {name}"]
+            assembly = "\n".join([*directives, f"{name}:", f".incbin {file}", ".popsection"])
+            lines.append(f"asm({json.dumps(assembly, ensure_ascii=False)});")
+    return "\n".join([*lines, ""])
+
+
 def _variant_data(kernel: Kernel, variant: Variant, cubins: Mapping[Path, Cubin]) -> Iterator[str]:
     symbol = kernel.symbol(variant)
     words, descriptors = _words(kernel, variant)
-    for path, cubin in cubins.items():
-        image = f"{symbol}_sm{cubin.arch}"
-        directives = [".pushsection .rodata", ".balign 64", f".globl {image}", f".hidden {image}"]
-        directives += [f"{image}:", f".incbin {json.dumps(str(path), ensure_ascii=False)}"]
-        assembly = "\n".join([*directives, ".popsection"])
-        yield f"asm({json.dumps(assembly, ensure_ascii=False)});"
+    for cubin in cubins.values():
+        image = _image(symbol, cubin)
         yield f'extern "C" const unsigned char {image}[];'
         if cubin.boxes:
             pairs = zip(descriptors, cubin.boxes, strict=True)
@@ -106,7 +118,7 @@ def _variant_data(kernel: Kernel, variant: Variant, cubins: Mapping[Path, Cubin]
             yield f"static constexpr runtime::Box {image}_boxes[] = {_braced(boxes)};"
     yield f"static const runtime::Cubin {symbol}_cubins[] = {{"
     for cubin in cubins.values():
-        image = f"{symbol}_sm{cubin.arch}"
+        image = _image(symbol, cubin)
         facts = [cubin.arch, cubin.min_driver, cubin.shared_bytes, cubin.registers, cubin.waits]
         yield f"    {_braced([image, *facts, f'{image}_boxes' if cubin.boxes else '{}'])},"
     yield "};"

@@ -14,7 +14,6 @@ Plan plan_for(const Target& target, const Problem& problem, const MixerResults& 
               const runtime::Variant<MixerBackward>& variant) {
   Plan plan{&variant, arguments_for<MixerBackward::Args>(problem)};
   MixerBackward::Args& args = plan.args;
-  args.tokens = problem.tokens;
   args.width = problem.factors[1].columns;
   args.grad = problem.y.matrices(args.a_rows, args.width);
   args.out = results.y.matrices(args.a_rows, args.width);

@@ -25,7 +25,6 @@ runtime::Descriptor stacked(const Problem& problem, const Rows& tokens, Index ro
 // a fits the mixer.
 KronLinearWide::Args arguments(const Problem& problem, const Batch& b, const Config& tile) {
   auto args = arguments_for<KronLinearWide::Args>(problem);
-  args.tokens = problem.tokens;
   args.b = b;
   args.b_rows = problem.factors[1].rows;
   args.b_columns = problem.factors[1].columns;

@@ -21,6 +21,9 @@ Args arguments_for(const Problem& problem) {
   args.a = a.matrices;
   args.a_rows = a.rows;
   args.a_columns = a.columns;
+  if constexpr (requires { args.tokens; }) {
+    args.tokens = problem.tokens;
+  }
   return args;
 }
 
@@ -29,7 +32,6 @@ template <class Args>
 Args resident_arguments(const Problem& problem) {
   const Factor& b = problem.factors[1];
   auto args = arguments_for<Args>(problem);
-  args.tokens = problem.tokens;
   args.b = b.matrices.data;
   args.b_batch_stride = b.matrices.batch_stride;
   args.b_by_columns = b.columns > 1 && b.matrices.column_stride != 1;
