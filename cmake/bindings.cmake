@@ -25,8 +25,9 @@ function(add_joined_bindings target)
     set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
     # objcopy cannot make a unique symbol local.
     target_compile_options(${name} PRIVATE -fno-gnu-unique)
-    list(APPEND arguments --binding ${minor} "${root}" "$<TARGET_OBJECTS:${name}>")
-    list(APPEND objects ${name} "$<TARGET_OBJECTS:${name}>")
+    set(own "$<FILTER:$<TARGET_OBJECTS:${name}>,INCLUDE,\\.o$>")  # not the precompiled header
+    list(APPEND arguments --binding ${minor} "${root}" "${own}")
+    list(APPEND objects ${name} "${own}")
     list(APPEND joined "${folder}/${name}.o")
   endforeach()
   set(script "${PROJECT_SOURCE_DIR}/tools/join_bindings.py")

@@ -5,6 +5,7 @@ GEMS_CMAKE_DIR names another package to test, such as one that `cmake --install`
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -66,7 +67,9 @@ def test_the_registrations_survive_as_needed(programs):
         assert "libtorch_cuda.so" in run("ldd", programs / "by_name").stdout
 
 
-def test_dlopen_and_dlclose(library):
+@pytest.mark.parametrize("copied", [False, True], ids=["in place", "copied alone"])
+def test_dlopen_and_dlclose(library, copied, tmp_path):
+    library = shutil.copy(library, tmp_path) if copied else library
     script = f"""
 import _ctypes, ctypes, torch
 library = ctypes.CDLL({str(library)!r})

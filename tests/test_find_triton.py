@@ -9,6 +9,7 @@ from find_triton import PINNED
 from support import wheels
 from support.processes import ROOT, python, run
 
+
 def install(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

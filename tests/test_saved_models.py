@@ -1,17 +1,19 @@
 """Saved models name our schemas, so those are a format.
 
 saved/ holds TorchScript files and exported programs of `results` and `algebra` below, on gems'
-operators, as gems 0.1 and torch 2.11 wrote them. They stand for users' files: never write them
-again.
+operators, as gems 0.1 and torch 2.11 wrote them, and an AOTInductor package of theirs for any
+x86-64 CPU, with its C++ source emptied. They stand for users' files: never write them again.
 """
 
+import platform
 from pathlib import Path
 
 import pytest
 import torch
+from torch._inductor import aoti_load_package
 from torch.export.passes import move_to_device_pass
 
-from support import DEVICE, torchscript
+from support import DEVICE, ON_GPU, torchscript
 from support import tensors as t
 from support.compare import assert_close, references
 
@@ -118,3 +120,25 @@ def test_saved_kronecker_algebra_loads_and_runs(file, launches):
     assert_close(load(file)(x, weight), want)
     assert len(launches) >= len(want)
     assert_close(algebra(x, weight), want)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the package holds machine code")
+def test_a_saved_aotinductor_package_loads_and_runs(launches):
+    x, index, weight = t.normal(2, 3, 3).cpu(), t.indices(3, 2, 3, 3).cpu(), t.normal(9, 9).cpu()
+    (a, b), vector = x, x[1, 0]
+    want = (
+        torch.kron(a, vector),
+        torch.outer(vector, vector),
+        torch.mv(a, vector),
+        torch.bmm(x, x),
+        torch.baddbmm(vector, x, x, beta=2, alpha=0.5),
+        torch.baddbmm(vector, x, x),
+        torch.gather(x, 2, index),
+        torch.zeros_like(x).scatter_add(1, index, x),
+        references.bkron(x, a),
+        references.addkron(weight, a, b, beta=2, alpha=0.5),
+        references.kron_linear(weight, [a, b]),
+        references.kron_linear(weight, [b, a], weight[1]),
+    )
+    assert_close(aoti_load_package(str(SAVED / "compiled.pt2"))(x, index, weight), want)
+    assert ON_GPU or len(launches) >= len(want)

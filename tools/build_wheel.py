@@ -39,9 +39,8 @@ def minors(request: str) -> list[str]:
     newest = re.findall(r"torch==\d+\.(\d+)", (ROOT / "requirements-newest.txt").read_text())[0]
     known = [f"{major}.{minor}" for minor in range(oldest, int(newest) + 1)]
     ends = known if request == "all" else request.split("-", 1)
-    if set(ends) <= set(known):
-        if chosen := known[known.index(ends[0]) : known.index(ends[-1]) + 1]:
-            return chosen
+    if set(ends) <= set(known) and known.index(ends[0]) <= known.index(ends[-1]):
+        return known[known.index(ends[0]) : known.index(ends[-1]) + 1]
     whole = f"{known[0]}-{known[-1]}"
     sys.exit(f"TORCHES: '{request}' is not `all`, nor a minor or a range within {whole}")
 

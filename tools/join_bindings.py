@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-_TORCHS = re.compile(r"\b(at|c10|caffe2|torch)::")
+_OF_TORCH = re.compile(r"N[KRO]*(2at|3c10|6caffe2|5torch)")  # its namespaces, mangled
 
 
 @dataclass(frozen=True)
@@ -36,27 +36,24 @@ class Binutils:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
 
-    def run(self, program: str, *arguments: object) -> list[str]:
-        command = [self.prefix + program, *map(str, arguments)]
-        return subprocess.check_output(command, text=True).splitlines()
-
-    def symbols(self, *arguments: object) -> list[str]:
-        return self.run("nm", "--just-symbols", "--no-sort", *arguments)
+    def run(self, program: str, *arguments: object) -> str:
+        return subprocess.check_output([self.prefix + program, *map(str, arguments)], text=True)
 
 
 def _imports(tools: Binutils, joined: Path, torch: Path) -> list[str]:
-    mangled, plain = (tools.symbols("--undefined-only", *how, joined) for how in ([], ["-C"]))
-    needed = [name for name, text in zip(mangled, plain, strict=True) if _TORCHS.search(text)]
+    undefined = re.findall(r" U (\S+)", tools.run("nm", joined))
+    needed = [*filter(_OF_TORCH.search, undefined)]
     libraries = (torch / "lib" / f"lib{name}.so" for name in ("c10", "torch_cpu"))
+    offered = tools.run("nm", "--dynamic", "--defined-only", *libraries).split()
     # The linker will not check these once they are weak.
-    if lacking := set(needed).difference(tools.symbols("--dynamic", "--defined-only", *libraries)):
+    if lacking := set(needed).difference(offered):
         sys.exit(f"gems: {torch} lacks {', '.join(sorted(lacking))}")
     return needed
 
 
 def _exports(tools: Binutils, joined: Path) -> list[str]:
-    table = "\n".join(tools.run("readelf", "--syms", "--wide", joined))
-    return re.findall(r"FUNC +GLOBAL +DEFAULT +\d+ (_ZN4gems\w+)$", table, re.MULTILINE)
+    symbols = tools.run("readelf", "--syms", "--wide", joined)
+    return re.findall(r"FUNC +GLOBAL +DEFAULT +\d+ (_ZN4gems\w+)", symbols)
 
 
 def isolate(tools: Binutils, minor: str, torch: Path, objects: list[str], folder: Path) -> Binding:
