@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,7 +18,7 @@ ROOT = Path(__file__).parent.resolve()
 sys.path.insert(0, str(ROOT / "tools"))
 
 import list_functions  # noqa: E402
-from find_torch import require_torches  # noqa: E402
+from find_torch import find_torch, require_torches  # noqa: E402
 
 
 def tool(name: str) -> str:
@@ -53,14 +54,15 @@ class CMakeBuild(build_ext):
 
 
 class NamingItsTorch(Distribution):
-    """For `make wheel`, whose wheel is installed elsewhere. A build for an installer keeps
-    pyproject.toml's open range: installers cache it, and would change a later torch to suit it."""
+    """Narrows pyproject.toml's range to the torches that this build serves."""
 
     def parse_config_files(self, *arguments: Any, **options: Any) -> None:
         super().parse_config_files(*arguments, **options)
         minors = [torch.minor for torch in require_torches()]
-        if len(minors) == 1:
+        # Only for `make wheel`: uv would take it for another version than it locked.
+        if "_GEMS_LOCAL_VERSION" in os.environ:
             self.metadata.version = f"{self.metadata.version}+torch{minors[0]}"
+        if len(minors) == 1:
             needed = f"torch=={minors[0]}.*"
         else:
             major, newest = minors[-1].split(".")
@@ -68,8 +70,16 @@ class NamingItsTorch(Distribution):
         self.install_requires[0] = needed  # pyproject.toml lists torch first
 
 
+def names_its_torch() -> bool:
+    """Not where pip has unpacked an sdist or a commit. It caches that build, and would change a
+    later environment's torch to suit it."""
+    if "sdist" in sys.argv or re.search("/pip-(install|req-build|wheel)-", str(ROOT)):
+        return False
+    return "_GEMS_TORCHES" in os.environ or find_torch() is not None
+
+
 setup(
-    distclass=NamingItsTorch if "_GEMS_NAME_TORCH" in os.environ else Distribution,
+    distclass=NamingItsTorch if names_its_torch() else Distribution,
     ext_modules=[Extension("gems._C", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
 )

@@ -57,7 +57,7 @@ def test_what_gems_cannot_serve_is_skipped_unless_it_is_all(variable, word, caps
 
 
 @pytest.mark.parametrize("variable", VARIABLES)
-@pytest.mark.parametrize("word", ["9", "Hoper", "9.0.0", "9.5", "7.9", "0.9", "+PTX"])
+@pytest.mark.parametrize("word", ["9", "Hoper", "9.0.0", "9.5", "12.5", "7.9", "0.9", "+PTX"])
 def test_a_typo_is_refused(variable, word):
     message = f"{variable}: '{word}' is not a GPU architecture; choose among 8.0"
     with pytest.raises(ValueError, match=re.escape(message)):

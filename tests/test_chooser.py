@@ -88,15 +88,11 @@ def test_only_the_torchs_own_binding_runs(folder, program, minor):
 
 
 @pytest.mark.parametrize("program", ["links", "loads"])
-def test_another_torch_gets_the_remedy_on_loading_and_at_each_call(folder, program):
-    done = host(folder, program, 13)
-    assert done.stderr.startswith("gems was built for torch 2.11 to 2.12, but this is torch 2.13.")
+@pytest.mark.parametrize("torch, found", [(13, "2.13."), ("odd", "2.12 without _ZN2at5of_12Ev.")])
+def test_another_torch_gets_the_remedy_on_loading_and_at_each_call(folder, program, torch, found):
+    done = host(folder, program, torch)
+    assert f"gems was built for torch 2.11 to 2.12, but this is torch {found}" in done.stderr
     assert "rebuild gems" in done.stderr and done.stdout == f"caught: {done.stderr}"
-
-
-def test_a_torch_that_lacks_a_symbol_starts_nothing(folder):
-    done = host(folder, "loads", "odd", "_ZN4gems5of_12Ev")
-    assert "this is torch 2.12 without _ZN2at5of_12Ev" in done.stderr and done.stdout == "1\n"
 
 
 def test_a_symbol_of_another_minors_api_throws(folder):

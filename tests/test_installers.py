@@ -126,10 +126,10 @@ def user(index, tmp_path):
     "torch, command",
     [
         (PREVIEW, ".venv/bin/python -m pip install $GEMS"),
-        (MIDDLE, ". .venv/bin/activate; python -m pip install --upgrade --editable $GEMS"),
+        (MIDDLE, ". .venv/bin/activate; python -m pip install --force-reinstall --editable $GEMS"),
         (OLD, ". .venv/bin/activate; uv pip install $GEMS"),
-        (MIDDLE, ". .venv/bin/activate; uv pip install --editable $GEMS"),
-        (PREVIEW, "export CONDA_PREFIX=$VENV; uv pip install $GEMS"),
+        (MIDDLE, ". .venv/bin/activate; uv pip install --upgrade --no-deps --editable $GEMS"),
+        (PREVIEW, "CONDA_PREFIX=$VENV uv pip install --reinstall-package torch-gems $GEMS"),
     ],
     ids=["pip", "pip, editable", "uv", "uv, editable", "uv under conda"],
 )
@@ -150,6 +150,24 @@ def test_a_wheel_that_pip_has_cached_does_not_bring_its_torch_back(user):
     user.run(f"{install}; uv pip uninstall torch-gems; uv pip install torch=={NEW}")
     assert "Using cached torch_gems" in user.run(install)
     assert user.installed("torch") == NEW
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ". .venv/bin/activate; uv pip install --upgrade $GEMS",
+        ". .venv/bin/activate; uv pip install --force-reinstall $GEMS",
+        f". .venv/bin/activate; uv pip install torch=={NEW} $GEMS",
+        ". other/bin/activate; uv pip install --python $VENV $GEMS",
+        "CONDA_PREFIX=$PWD/other CONDA_DEFAULT_ENV=base uv pip install $GEMS",
+        "uv pip install $GEMS",
+    ],
+    ids=["upgrade", "reinstall", "with a torch", "another active", "conda's base", "none active"],
+)
+def test_uv_stops_where_it_would_change_torch_or_build_for_another(user, command):
+    user.run(f"uv venv --python $VENV other; uv pip install --python other torch=={NEW}")
+    message = user.run(f"uv pip install torch=={OLD}; {command}", check=False)
+    assert "uv does not tell a build" in message and user.installed("torch") == OLD
 
 
 def test_where_uv_hides_the_torch_its_message_has_commands_that_work(user):
@@ -174,18 +192,20 @@ def test_a_uv_project_locks_and_then_builds_with_the_messages_setting(user, torc
         torch-gems = {{ path = "../gems", editable = {editable} }}
     """
     (file := user.work / "pyproject.toml").write_text(textwrap.dedent(project))
-    user.run("uv lock")
-    message = user.run("uv sync", check=False)
+    user.run(f"uv pip install torch=={NEW}; uv lock")
+    message = user.run(". .venv/bin/activate; uv sync", check=False)
     setting = re.search(r"(\[tool\.uv\..*\])\n\W*(torch-gems = .*)", message)
     file.write_text(file.read_text() + "\n".join(setting.groups()))
     user.run("uv sync")
     user.assert_has(torch)
+    user.run("uv sync --check")
 
 
-def test_make_wheel_names_the_torch_that_it_is_for(user):
+@pytest.mark.parametrize("command", ["python $GEMS/tools/build_wheel.py", "uv build --wheel $GEMS"])
+def test_a_wheel_names_the_torch_that_it_is_for(user, command):
     user.run(f"uv pip install pip setuptools torch=={MIDDLE}")
-    user.run(".venv/bin/python $GEMS/tools/build_wheel.py; uv pip uninstall torch triton")
-    user.run("uv pip install $GEMS/dist/torch_gems-*+torch2.14-*.whl")
+    user.run(f". .venv/bin/activate; {command}; uv pip uninstall torch triton")
+    user.run("uv pip install $GEMS/dist/*.whl")
     user.assert_has(MIDDLE)
 
 

@@ -86,8 +86,11 @@ def test_another_torch_is_refused_with_the_remedy(version):
     assert version in message and "pip install" in message
 
 
-def test_an_unbuilt_checkout_says_so(tmp_path):
+@pytest.mark.parametrize("stale", [False, True], ids=["fresh", "built at 0.1.0"])
+def test_an_unbuilt_checkout_says_so(tmp_path, stale):
     shutil.copytree(PACKAGE, tmp_path / "gems", ignore=shutil.ignore_patterns("_build*", "lib"))
+    if stale:
+        (tmp_path / "gems" / "_build.py").write_text("VERSION, TORCH_VERSION = '0.1.0', '2.11.0'")
     assert "gems is not built" in python("-c", "import gems", path=[tmp_path], check=False).stderr
 
 

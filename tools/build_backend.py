@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from setuptools.build_meta import (
@@ -14,7 +16,7 @@ from setuptools.build_meta import (
 )
 
 import find_triton
-from find_torch import OLDEST, find_torch, is_isolated_by_uv, torch_of_the_build
+from find_torch import OLDEST, Torch, find_torch, is_isolated_by_uv, torch_of_the_build
 
 __all__ = [
     "build_editable",
@@ -27,19 +29,33 @@ __all__ = [
 ]
 
 _HIDDEN_BY_UV = """\
-gems is compiled against the torch that it will run with, and uv has not let the build see one.
+gems is compiled against the torch that it will run with, and uv does not tell a build which.
 
 In a uv project, add this to pyproject.toml:
 
     [tool.uv.extra-build-dependencies]
     torch-gems = [{ requirement = "torch", match-runtime = true }]
 
-With `uv pip`, install torch, activate its environment and try again. Where there is none to
-activate, as with --system, run these, each with the options that you gave:
+With `uv pip`, install torch first and activate its environment. Leave out --upgrade and
+--reinstall, which would change torch: `--reinstall-package torch-gems` builds gems again. With
+--system or --python, run these instead, each with that option:
 
     uv pip install setuptools pybind11 cmake ninja pip
     uv pip install --no-build-isolation .
 """
+_CHOOSING_AN_ENVIRONMENT = {"--system", "--python", "-p"}
+_CHANGING_TORCH = {"torch", "--upgrade", "-U", "--reinstall", "--force-reinstall"}
+
+
+def _uv_keeps(installed: Torch | None) -> bool:
+    """Whether gems will run with the active environment's torch. uv resolves before it builds, so
+    only its command line can tell."""
+    command = Path(f"/proc/{os.getppid()}/cmdline").read_bytes()
+    words = {word.partition("=")[0] for word in os.fsdecode(command).split("\0")}
+    if "pip" not in words:  # a project has its lock; `uv build` makes a wheel that names its torch
+        return "build" in words
+    risks = _CHOOSING_AN_ENVIRONMENT | (set() if "--no-deps" in words else _CHANGING_TORCH)
+    return installed is not None and not words & risks
 
 
 def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:
@@ -48,10 +64,11 @@ def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) 
     # Each torch requires a Triton of its own. So beside one, pip fetches ours later, apart.
     if torch_of_the_build():
         return ["pip"]
-    if find_torch():
-        return [f"triton=={triton}"] if isinstance(triton, str) else []
-    if is_isolated_by_uv():  # it may have locked a torch that is not installed yet
+    installed = find_torch()
+    if is_isolated_by_uv() and not _uv_keeps(installed):
         sys.exit(_HIDDEN_BY_UV)
+    if installed:
+        return [f"triton=={triton}"] if isinstance(triton, str) else []
     return [f"torch>={OLDEST[0]}.{OLDEST[1]}", "pip"]
 
 

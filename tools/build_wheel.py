@@ -91,7 +91,7 @@ def _build(folder: Path, **variables: str) -> None:
     for staged in ROOT.glob("build/lib.*"):  # setuptools would pack what an earlier build left
         shutil.rmtree(staged)
     options = ("--no-build-isolation", "--no-deps", "--wheel-dir", folder)
-    _run(sys.executable, "-m", "pip", "wheel", *options, ROOT, _GEMS_NAME_TORCH="1", **variables)
+    _run(sys.executable, "-m", "pip", "wheel", *options, ROOT, **variables)
 
 
 def _build_for(wanted: list[str], folder: Path) -> None:
@@ -123,7 +123,7 @@ def main() -> None:
     if request:
         _build_for(minors(request), ROOT / "dist")
     else:
-        _build(ROOT / "dist")
+        _build(ROOT / "dist", _GEMS_LOCAL_VERSION="1")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,9 @@ def _active_python() -> Path | None:
     for folder in map(Path, os.get_exec_path()):
         if (folder.parent / "pyvenv.cfg").exists():
             prefixes.append(str(folder.parent))
-    for prefix in filter(None, [*prefixes, os.environ.get("CONDA_PREFIX")]):
+    if os.environ.get("CONDA_DEFAULT_ENV") != "base":  # which is active unasked, and uv passes over
+        prefixes.append(os.environ.get("CONDA_PREFIX", ""))
+    for prefix in filter(None, prefixes):
         python = Path(prefix, "bin", "python")
         if python.exists() and not Path(prefix).samefile(sys.prefix):
             return python

@@ -14,7 +14,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-_OF_TORCH = re.compile(r"N[KRO]*(2at|3c10|6caffe2|5torch)")  # its namespaces, mangled
+# In readelf's table: what is needed from torch's namespaces, and gems' public functions.
+_IMPORT = r"(\w+) +GLOBAL +DEFAULT +UND (\w*N[KRO]*(?:2at|3c10|6caffe2|5torch)\w*)"
+_EXPORT = r"FUNC +GLOBAL +DEFAULT +\d+ (_ZN4gems\w+)"
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,12 @@ class Binutils:
         return subprocess.check_output([self.prefix + program, *map(str, arguments)], text=True)
 
 
-def _imports(tools: Binutils, joined: Path, torch: Path) -> list[str]:
-    undefined = re.findall(r" U (\S+)", tools.run("nm", joined))
-    needed = [*filter(_OF_TORCH.search, undefined)]
+def _check_that_it_has(tools: Binutils, torch: Path, symbols: list[str]) -> None:
+    """The linker will not, once they are weak."""
     libraries = (torch / "lib" / f"lib{name}.so" for name in ("c10", "torch_cpu"))
     offered = tools.run("nm", "--dynamic", "--defined-only", *libraries).split()
-    # The linker will not check these once they are weak.
-    if lacking := set(needed).difference(offered):
+    if lacking := set(symbols).difference(offered):
         sys.exit(f"gems: {torch} lacks {', '.join(sorted(lacking))}")
-    return needed
-
-
-def _exports(tools: Binutils, joined: Path) -> list[str]:
-    symbols = tools.run("readelf", "--syms", "--wide", joined)
-    return re.findall(r"FUNC +GLOBAL +DEFAULT +\d+ (_ZN4gems\w+)", symbols)
 
 
 def isolate(tools: Binutils, minor: str, torch: Path, objects: list[str], folder: Path) -> Binding:
@@ -61,13 +55,18 @@ def isolate(tools: Binutils, minor: str, torch: Path, objects: list[str], folder
     joined = folder / f"{name}.o"
     # Left in their groups, inline functions would be merged with another minor's.
     tools.run("ld", "--relocatable", "--force-group-allocation", "-o", joined, *objects)
-    binding = Binding(minor, _imports(tools, joined, torch), _exports(tools, joined))
+    symbols = tools.run("readelf", "--syms", "--wide", joined)
+    undefined = {symbol: kind for kind, symbol in re.findall(_IMPORT, symbols)}
+    _check_that_it_has(tools, torch, [*undefined])
+    # A thread's own variable has no one address to look at.
+    imports = [symbol for symbol, kind in undefined.items() if kind != "TLS"]
+    binding = Binding(minor, imports, re.findall(_EXPORT, symbols))
     tools.run(
         "objcopy",
         f"--rename-section=.init_array={name}_initializers",
         *(f"--redefine-sym={symbol}={name}{symbol}" for symbol in binding.exports),
         *(f"--keep-global-symbol={name}{symbol}" for symbol in binding.exports),
-        *(f"--weaken-symbol={symbol}" for symbol in binding.imports),
+        *(f"--weaken-symbol={symbol}" for symbol in undefined),
         joined,
     )
     return binding
@@ -87,10 +86,11 @@ def table(bindings: Sequence[Binding]) -> Iterator[str]:
         name = binding.name
         ends = [f"__{end}_{name}_initializers" for end in ("start", "stop")]
         own = (name + symbol if symbol in binding.exports else "nullptr" for symbol in exported)
-        imports = (f'"{symbol}"' for symbol in binding.imports)
+        imports = (_braced([f'"{symbol}"', symbol]) for symbol in binding.imports)
+        yield from (f'extern "C" [[gnu::weak]] const char {x}[];' for x in binding.imports)
         yield from (f'extern "C" const Function {end}[];' for end in ends)
         yield from (f'extern "C" void {name}{symbol}();' for symbol in binding.exports)
-        yield f"static constexpr const char* {name}_imports[] = {_braced(imports)};"
+        yield f"static constexpr Import {name}_imports[] = {_braced(imports)};"
         yield f"static constexpr Function {name}_exports[] = {_braced(own)};\n"
         rows.append([*binding.minor.split("."), *ends, f"{name}_imports", f"{name}_exports"])
     yield f"static constexpr Binding all[] = {_braced(map(_braced, rows))};"

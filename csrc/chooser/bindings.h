@@ -10,12 +10,17 @@ namespace gems::chooser {
 
 using Function = void (*)();
 
+// A symbol of torch's. It is weak, since another minor need not have it, and then null.
+struct Import {
+  const char* name;
+  const void* address;
+};
+
 struct Binding {
   unsigned major, minor;  // of its torch
   // What the loader would run for a library of its own. They register the operators.
   const Function *initializers, *initializers_end;
-  // The symbols that it needs of torch. They are weak, since another minor need not have them.
-  std::span<const char* const> imports;
+  std::span<const Import> imports;
   // By the library's number for each exported symbol. Null where only other minors have the symbol.
   const Function* exports;
 };

@@ -1,6 +1,4 @@
 // Starts the binding for the torch that is in the process. The others' code never runs.
-#include <dlfcn.h>
-
 #include <cstdint>
 #include <cstdio>
 #include <stdexcept>
@@ -18,56 +16,62 @@ unsigned torch_major() { return aoti_torch_abi_version() >> 56; }
 
 unsigned torch_minor() { return aoti_torch_abi_version() >> 48 & 0xff; }
 
-// Runs before any initializer does, when `resolve` calls it.
-const Binding* chosen() {
+struct Choice {
+  const Binding* binding = nullptr;
+  const char* lacking = nullptr;  // a symbol for want of which this minor's binding cannot run
+};
+
+// Through `resolve`, this runs before any initializer does.
+Choice choose() {
   for (const Binding& binding : bindings) {
     if (binding.major == torch_major() && binding.minor == torch_minor()) {
-      return &binding;
+      for (const Import& symbol : binding.imports) {
+        if (!symbol.address) {
+          return {.lacking = symbol.name};
+        }
+      }
+      return {.binding = &binding};
     }
   }
-  return nullptr;
+  return {};
 }
 
 std::string dotted(unsigned major, unsigned minor) {
   return std::to_string(major) + "." + std::to_string(minor);
 }
 
-std::string refusal(const std::string& detail) {
+std::string refusal() {
   std::string served = dotted(bindings.front().major, bindings.front().minor);
   if (bindings.size() > 1) {
     served += " to " + dotted(bindings.back().major, bindings.back().minor);
   }
-  return "gems was built for torch " + served + ", but this is torch " +
-         dotted(torch_major(), torch_minor()) + detail +
+  std::string found = dotted(torch_major(), torch_minor());
+  if (const Choice choice = choose(); choice.lacking) {
+    found += std::string(" without ") + choice.lacking;
+  } else if (choice.binding) {
+    found += ", and the caller was compiled for another";
+  }
+  return "gems was built for torch " + served + ", but this is torch " + found +
          ". Use such a release, or rebuild gems for this one.";
 }
 
-void refuse_call() {
-  throw std::runtime_error(refusal(chosen() ? ", and the caller was compiled for another" : ""));
-}
+void refuse_call() { throw std::runtime_error(refusal()); }
 
-// A failure is only printed: an exception would end the process, inside dlopen.
+// A refusal is only printed: an exception would end the process, inside dlopen.
 [[gnu::constructor]] void start() {
-  const Binding* binding = chosen();
-  if (!binding) {
-    std::fprintf(stderr, "%s\n", refusal("").c_str());
-    return;
-  }
-  for (const char* symbol : binding->imports) {
-    if (!dlsym(RTLD_DEFAULT, symbol)) {
-      std::fprintf(stderr, "%s\n", refusal(std::string(" without ") + symbol).c_str());
-      return;
+  if (const Binding* binding = choose().binding) {
+    for (Function initializer : std::span(binding->initializers, binding->initializers_end)) {
+      initializer();
     }
-  }
-  for (Function initializer : std::span(binding->initializers, binding->initializers_end)) {
-    initializer();
+  } else {
+    std::fprintf(stderr, "%s\n", refusal().c_str());
   }
 }
 
 }  // namespace
 
 Function resolve(size_t number) {
-  const Binding* binding = chosen();
+  const Binding* binding = choose().binding;
   return binding && binding->exports[number] ? binding->exports[number] : refuse_call;
 }
 

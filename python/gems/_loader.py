@@ -25,12 +25,12 @@ def _serves(built: str, running: str) -> bool:
 
 def _refusal(built: list[str]) -> ImportError:
     oldest, newest = _minor(built[0]), _minor(built[-1])
+    kind = "" if _is_release(torch.__version__) else ", a pre-release with an ABI of its own"
     return ImportError(
         f"gems was built for torch {oldest if oldest == newest else f'{oldest} to {newest}'}, but "
-        f"this is torch {torch.__version__}. Install a wheel for this torch, or build gems for it: "
-        "in gems' source folder, run `pip install --force-reinstall --no-deps --no-cache-dir .` or "
-        "`uv pip install --reinstall-package torch-gems .`. Or change torch: "
-        f"`pip install 'torch=={newest}.*'`"
+        f"this is torch {torch.__version__}{kind}. To build gems for it, run in gems' source "
+        "folder `pip install --force-reinstall --no-deps --no-cache-dir .` or `uv pip install "
+        f"--reinstall-package torch-gems .`. To change torch, run `pip install torch=={built[-1]}`"
     )
 
 
@@ -39,7 +39,7 @@ def load() -> str:
     global control
     try:
         from gems._build import TORCH_VERSIONS, VERSION
-    except ModuleNotFoundError:
+    except ImportError:
         raise ImportError(
             "gems is not built: run `make build` or `pip install .` in its source folder"
         ) from None

@@ -47,7 +47,7 @@ _NAMES: dict[str, tuple[int, ...]] = {
 }
 _VISIBLE = ("auto", "native")
 # Every architecture that exists. Any other number is a typo.
-_REAL = {30, 32, 62, 101}.union(*_NAMES.values())
+_REAL = {30, 32, 62, 86, 88, 101, 103, 121}.union(*_NAMES.values())
 _CHOICES = "8.0 (which serves 8.6 and 8.9), 8.7, 9.0, 10.0 (10.3) and 12.0 (12.1)"
 _SPELLING = re.compile(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[af]?")
 _MAJOR_ATTRIBUTE, _MINOR_ATTRIBUTE = 75, 76  # CUdevice_attribute
@@ -99,8 +99,8 @@ def _parse(variable: str, word: str) -> set[int]:
     if name in _NAMES:
         return set(map(serving, _NAMES[name]))
     match = _SPELLING.fullmatch(name)
-    if match and (arch := serving(int(match[1] + match[2]))) in _REAL:
-        return {arch}
+    if match and (capability := int(match[1] + match[2])) in _REAL:
+        return {serving(capability)}
     raise ValueError(
         f"{variable}: '{word}' is not a GPU architecture; choose among {_CHOICES}, "
         "or names such as Ampere, Hopper and All"
