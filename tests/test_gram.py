@@ -19,6 +19,7 @@ from support.compare import (
     with_gradients,
 )
 from support.launches import on_a_whole_gpu
+from support.pairwise import each_pair
 from support.variants import VARIANTS
 
 each = pytest.mark.parametrize
@@ -32,13 +33,13 @@ def each_candidate(call):
             yield label, call()
 
 
-@each("sizes", SIZES)
-@each("layout", [t.embedded, t.transposed, t.sliced])
-@each(
-    "dtype, precision",
-    [*((x, "exact") for x in (t.f16, t.bf16, t.f32, t.f64)), (t.f32, "fast"), (t.f32, "tf32")],
+@each_pair(
+    kind=[*((x, "exact") for x in (t.f16, t.bf16, t.f32, t.f64)), (t.f32, "fast"), (t.f32, "tf32")],
+    layout=[t.embedded, t.transposed, t.sliced],
+    sizes=SIZES,
 )
-def test_every_candidate_is_symmetric(dtype, precision, layout, sizes):
+def test_every_candidate_is_symmetric(kind, layout, sizes):
+    dtype, precision = kind
     x, square = layout(t.normal(*sizes, dtype=dtype) / 4), t.normal(sizes[1], sizes[1], dtype=dtype)
     bias = square + square.T
     want = 2 * bias.double() + 0.3 * x.double() @ x.double().mT

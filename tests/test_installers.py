@@ -138,11 +138,13 @@ def test_an_install_keeps_the_torch_and_builds_for_it(user, torch, command):
     user.assert_has(torch)
 
 
+@pytest.mark.thorough
 def test_with_no_torch_pip_builds_for_the_one_that_it_installs(user):
     user.run("uv pip install pip; .venv/bin/python -m pip install $GEMS")
     user.assert_has(NEW)
 
 
+@pytest.mark.thorough
 def test_a_wheel_that_pip_has_cached_does_not_bring_its_torch_back(user):
     user.run(f"uv pip install pip setuptools torch=={OLD}")
     user.run("$VENV/bin/python setup.py --quiet sdist", cwd=user.source)

@@ -78,12 +78,20 @@ for variant in {variant.kernel: variant for variant in variants().values()}.valu
     python("-c", "import gems._C" + script, path=no_triton)
 
 
-@pytest.mark.parametrize("version", ["2.99.0+cpu", "2.10.0", f"{MINOR}.0a0+nv", f"{MINOR}.0.dev1"])
-def test_another_torch_is_refused_with_the_remedy(version):
-    script = f"import torch; torch.__version__ = '{version}'; import gems"
+def test_another_torch_is_refused_with_the_remedy():
+    script = "import torch; torch.__version__ = '2.99.0+cpu'; import gems"
     message = python("-c", script, check=False).stderr.splitlines()[-1]
     assert message.startswith("ImportError: gems was built for torch 2.")
-    assert version in message and "pip install" in message
+    assert "2.99.0+cpu" in message and "pip install" in message
+
+
+@pytest.mark.parametrize("version", ["2.10.0", "2.13.0", "2.12.0a0+nv", "2.12.0.dev20260101"])
+def test_a_range_takes_only_its_own_releases(version, monkeypatch):
+    monkeypatch.setattr("gems._build.TORCH_VERSIONS", ["2.11.0", "2.12.0"])
+    monkeypatch.setattr(torch, "__version__", version)
+    with pytest.raises(ImportError, match=r"for torch 2\.11 to 2\.12, but") as caught:
+        gems._loader.load()
+    assert ("pre-release" in str(caught.value)) == version.startswith("2.12")
 
 
 @pytest.mark.parametrize("stale", [False, True], ids=["fresh", "built at 0.1.0"])

@@ -180,6 +180,20 @@ def patch_language_once():
     interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
 
 
+def reduce_xor_at_once():
+    """The interpreter knows sums and extremes, and takes any other reduction element by element."""
+    by_elements = interpreter.ReduceOps.generic_reduce
+
+    def reduce(self, tensors):
+        if self.combine_fn is not tl.standard._xor_combine:
+            return by_elements(self, tensors)
+        (x,) = tensors
+        data = np.bitwise_xor.reduce(x.handle.data, self.axis, keepdims=self.keep_dims)
+        return self.to_tensor(data, x.dtype)
+
+    interpreter.ReduceOps.generic_reduce = reduce
+
+
 def type_loop_counters():
     """As the compiler does, where the interpreter would count in Python's integers."""
 
@@ -205,6 +219,7 @@ mend_bfloat16()
 stand_in_for_the_table()
 stand_in_for_the_stream()
 patch_language_once()
+reduce_xor_at_once()
 hints.install()
 type_loop_counters()
 replay.install()
