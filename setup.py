@@ -67,7 +67,8 @@ class NamingItsTorch(Distribution):
         else:
             major, newest = minors[-1].split(".")
             needed = f"torch>={minors[0]},<{major}.{int(newest) + 1}"
-        self.install_requires[0] = needed  # pyproject.toml lists torch first
+        others = self.metadata.install_requires[1:]  # pyproject.toml lists torch first
+        self.install_requires = self.metadata.install_requires = [needed, *others]
 
 
 def names_its_torch() -> bool:
