@@ -42,6 +42,7 @@ def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="with no GPU, run the slow tests too")
     parser.addoption("--cases", type=int, help="how many random cases the property tests draw")
     parser.addoption("--seed", type=int, default=0, help="of the property tests")
+    parser.addoption("--kernel", help="the only one whose variants test_reachable.py looks for")
 
 
 def is_thorough(config):

@@ -79,11 +79,13 @@ def search(variant, chosen):
 
 
 @pytest.mark.parametrize("built", _C.archs())
-def test_each_variant_is_chosen_for_some_call(built):
+def test_each_variant_is_chosen_for_some_call(built, pytestconfig):
     stand_in(lambda launch: None, MULTIPROCESSORS[built], built)
-    chosen = set()
-    for symbol in _C.symbols(built):
+    only, chosen = pytestconfig.option.kernel, set()
+    symbols = [x for x in _C.symbols(built) if only in (None, VARIANTS[x].kernel)]
+    assert symbols
+    for symbol in symbols:
         with fp32_precision(VARIANTS[symbol].precision):
             search(VARIANTS[symbol], chosen)
-    never = sorted({*_C.symbols(built)} - chosen)
+    never = sorted({*symbols} - chosen)
     assert not never, "never chosen: " + " ".join(never)

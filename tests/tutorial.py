@@ -42,7 +42,7 @@ def main():
     make = ["make", "-C", COPY, f"PYTHON={sys.executable}"]
     # Unoptimised, since nothing is timed.
     environment = os.environ | {"GEMS_ARCHS": "9.0", "CMAKE_BUILD_TYPE": "None"}
-    command = [*make, "lint", "test", f"ARGS=-q -k '{TESTS}'"]
+    command = [*make, "lint", "test", f"ARGS=-q --kernel rowscale -k '{TESTS}'"]
     sys.exit(subprocess.run(command, env=environment, check=False).returncode)
 
 

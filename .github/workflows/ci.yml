@@ -21,4 +21,10 @@ jobs:
       - uses: ./.github/actions/prepare
         with:
           python: "3.11"
+      - run: sudo apt-get update && sudo apt-get install --yes ccache
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/ccache
+          key: ccache-${{ hashFiles('csrc/**', 'Makefile') }}
+          restore-keys: ccache-
       - run: .ci/run
